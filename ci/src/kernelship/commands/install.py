@@ -10,14 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kernelship.commands.compiler_arguments import add_compiler_arguments
+from kernelship.commands.compiler_arguments import add_compiler_arguments, check_jobs
 from kernelship.commands.destination_arguments import add_destination_arguments, destination_of
 from kernelship.facts.targets import torch_arch_list
 from kernelship.facts.torch import TORCH_INDEX
 from kernelship.install.compilers import download_notice
 from kernelship.install.destination import Destination
 from kernelship.system import machine, process, terminal
-from kernelship.system.errors import InputError
 from kernelship.system.wording import byte_size, listed, printable
 
 if TYPE_CHECKING:
@@ -41,8 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.jobs is not None and args.jobs < 1:
-        raise InputError(f"--jobs must be 1 or more, and is {args.jobs}.")
+    check_jobs(args.jobs)
     jobs = args.jobs or machine.asked_jobs()
     destination = destination_of(args)
 

@@ -5,12 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 from kernelship.catalog.requirements import torch_requirement
-from kernelship.commands.grid_arguments import ProjectPlan, add_grid_arguments, plan_projects, started
+from kernelship.commands.grid_arguments import add_grid_arguments, asked_plans
 from kernelship.facts.targets import torch_arch_list
 from kernelship.grid.cells import PlannedWheel
 from kernelship.grid.conda import PlannedPackage
 from kernelship.grid.plan import Plan
 from kernelship.project.project import Project
+from kernelship.release.planning import ProjectPlan, started
 from kernelship.release.project_list import Failures
 from kernelship.system import terminal
 from kernelship.system.wording import counted, listed, printable
@@ -22,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     failures: Failures = {}
-    plans = plan_projects(args, failures)
+    plans = asked_plans(args, failures)
     is_list = bool(failures) or plans[0].project.config.is_listed
     if args.tag is not None or any(each.project.config.published for each in plans):
         with terminal.live_progress(), started(plans, failures) as runs:

@@ -5,10 +5,11 @@ import time
 from dataclasses import replace
 from functools import partial
 
-from kernelship.commands.compiler_arguments import add_compiler_arguments
-from kernelship.commands.grid_arguments import ProjectPlan, add_grid_arguments, plan_projects, started
+from kernelship.commands.compiler_arguments import add_compiler_arguments, check_jobs
+from kernelship.commands.grid_arguments import add_grid_arguments, asked_plans
 from kernelship.commands.summary import show_outcome
 from kernelship.facts.platforms import native_platform, platforms
+from kernelship.release.planning import ProjectPlan, started
 from kernelship.release.project_list import Failures
 from kernelship.system import process, terminal
 from kernelship.system.addresses import parse_folder
@@ -34,13 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.jobs is not None and args.jobs < 1:
-        raise InputError(f"--jobs must be 1 or more, and is {args.jobs}.")
+    check_jobs(args.jobs)
     native = native_platform()
     # A part's name ends with its platform.
     of_part = next((each for each in platforms() if (args.part or "").endswith(f"-{each}")), None)
     failures: Failures = {}
-    plans = plan_projects(args, failures, of_part)
+    plans = asked_plans(args, failures, of_part)
     if args.part is not None and plans:
         plans = _part(plans, args.part)
     left_out = dict.fromkeys(f"{item.what}: {item.reason}" for each in plans for item in each.plan.left_out)
