@@ -60,6 +60,13 @@ def test_a_wheel_for_one_torch_comes_with_that_torch(tmp_path, doctor):
     assert "demo==1.0+cu128.torch2.8" in install
 
 
+def test_a_wheel_for_pips_torch_is_not_offered_beside_one_with_the_other_abi(tmp_path, doctor):
+    publish(tmp_path, artifact("1.0+cu121.torch2.4", archs="8.0"))
+    machine = ("--gpu", "A100", "--driver", "570", "--index", tmp_path)
+    assert "torch==" not in doctor(*machine, "--torch", "2.4.0+cu121").install
+    assert "none for the present torch" in doctor(*machine, "--torch", "2.4.0+cu121 cxx11abiTRUE").install
+
+
 @pytest.fixture
 def server(index):
     class Handler(http.server.SimpleHTTPRequestHandler):

@@ -110,6 +110,8 @@ def shared_pythons(offer: Offer, torch: TorchOffer, python: str | None) -> froze
 
 
 def _go_together(offer: Offer, torch: TorchOffer) -> bool:
+    if offer.for_one_variant and _has_another_abi(torch):
+        return False
     if not (offer.for_one_variant and offer.cuda):
         return True
     if not (torch.version and torch.cuda):
@@ -118,6 +120,14 @@ def _go_together(offer: Offer, torch: TorchOffer) -> bool:
         return torch.cuda == offer.cuda
     # A stable-ABI wheel outlives its variant of torch, but still loads that major's CUDA runtime.
     return torch.cuda.major == offer.cuda.major
+
+
+def _has_another_abi(torch: TorchOffer) -> bool:
+    """A wheel for one torch has the C++ ABI of pip's, which up to 2.6 is not that of conda-forge's."""
+    if not (torch.version and torch.cuda) or torch.cxx11_abi is None:
+        return False
+    pips = nearest_release(torch.version).builds.get(torch.cuda)
+    return bool(pips and pips.cxx11_abi != torch.cxx11_abi)
 
 
 def _quality(choice: Choice) -> tuple[int, int]:

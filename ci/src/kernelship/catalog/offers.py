@@ -66,6 +66,8 @@ class TorchOffer:
     on_pypi: bool = False
     targets: frozenset[Target] | None = None
     """None where its GPUs are not in question: it is installed and runs, or it is conda-forge's."""
+    cxx11_abi: bool | None = None
+    """Of one that is installed, which may not be PyTorch's own build."""
 
 
 @cache

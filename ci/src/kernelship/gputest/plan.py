@@ -8,7 +8,7 @@ from kernelship.catalog.choice import TORCH_VERSIONS, Choice, Machine, candidate
 from kernelship.catalog.manifest import Artifact
 from kernelship.catalog.offers import Offer, TorchOffer, measured_support, torch_offers
 from kernelship.catalog.requirements import python_order
-from kernelship.facts import CudaVersion, TorchVersion, torch_releases
+from kernelship.facts import CudaVersion, TorchVersion
 from kernelship.gputest.bench import Bench
 from kernelship.loadtest.wheels import TorchSetup
 from kernelship.toolchain.torch_install import TorchVariant
@@ -42,12 +42,8 @@ def why_not(wheel: Artifact, bench: Bench) -> str | None:
 
 
 def suits(wheel: Artifact, bench: Bench, torch: WorkingTorch, python: str) -> bool:
-    offer, release = Offer.of(wheel), torch_releases().get(torch.version)
-    # A wheel for one torch has the C++ ABI of pip's, which up to 2.6 is not that of conda-forge's.
-    pips = release.builds.get(torch.cuda) if release and offer.for_one_variant else None
-    if pips and pips.cxx11_abi != torch.cxx11_abi:
-        return False
-    return bool(_best(offer, bench, python, TorchOffer(version=torch.version, cuda=torch.cuda)))
+    installed = TorchOffer(version=torch.version, cuda=torch.cuda, cxx11_abi=torch.cxx11_abi)
+    return bool(_best(Offer.of(wheel), bench, python, installed))
 
 
 def torch_to_fetch(wheel: Artifact, bench: Bench, running_python: str) -> TorchSetup | None:

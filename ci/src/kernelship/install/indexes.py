@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from kernelship.catalog.label import Label
 from kernelship.catalog.manifest import Artifact
 from kernelship.compat import Support
 from kernelship.doctor.case import Gpu
 from kernelship.doctor.choose.wheel import Index
-from kernelship.doctor.torch_builds import published_builds
 from kernelship.install.destination import Destination, driver_level
 from kernelship.system.addresses import Address, parse_location
 from kernelship.system.cache import Cache
@@ -41,13 +39,6 @@ class Published:
         ours = [
             each for each in wheels if each.python in (None, cell.python) and each.platform == cell.platform
         ]
-        # A wheel for one torch has the C++ ABI of pip's, which up to 2.6 is not that of conda-forge's.
-        torch = destination.torch
-        pips = published_builds(torch.version, cell.platform) if torch.version else []
-        if any(
-            each.cuda == torch.cuda and {each.cxx11_abi, torch.cxx11_abi} == {True, False} for each in pips
-        ):
-            ours = [each for each in ours if not Label.parse(each.label).torch]
         narrowed = replace(self.index, manifest=replace(self.index.manifest, artifacts=tuple(ours)))
         wheel = narrowed.wheel(case, None, driver_level(case), destination.torch) if ours else None
         if not wheel or wheel.support is Support.PARTLY:

@@ -98,7 +98,7 @@ def _choice(
         return choose(candidates(offers, machine, torches), machine, driver)
 
     if kept:
-        torch = [TorchOffer(version=kept.version, cuda=kept.cuda)]
+        torch = [TorchOffer(version=kept.version, cuda=kept.cuda, cxx11_abi=kept.cxx11_abi)]
         # With no driver named, the one that torch needs is all that is sure to be there.
         return best(torch, level or judging.oldest_driver(kept, case.capabilities)) or best(torch, level)
     present = case.torches[0].version if case.torches else None
