@@ -26,6 +26,7 @@ def compiles(environment, tmp_path, shared_cache):
         folder.mkdir()
         options = CompilerOptions(jobs=1, salt="", override_arch_flags=True)
         compilers = set_up_compilers(destination, folder, shared_cache, options)
+        assert missing_downloads(destination, shared_cache.root) == []
         variables = compilers.variables | {"PATH": compilers.path}
         subprocess.run(
             ["g++", "-fsyntax-only", "-xc++", "-"], input=source.encode(), env=variables, check=True

@@ -8,10 +8,10 @@ from kernelship.builders.cell_environment import cell_variables, tool_path
 from kernelship.builders.tools import CompilerOptions, fetch_tools, install_tools, needs_old_gcc
 from kernelship.builders.user_environment import fit_to_user
 from kernelship.install.destination import Destination
-from kernelship.system.cache import Cache, Kind
+from kernelship.system.cache import Cache
 from kernelship.system.errors import InputError
 from kernelship.system.wording import byte_size
-from kernelship.toolchain.host import gcc_name
+from kernelship.toolchain.names import cached_names, gcc_name, library_headers_name, nvcc_name, python_name
 
 _MB = 10**6
 
@@ -45,17 +45,18 @@ def set_up_compilers(
 def missing_downloads(destination: Destination, root: Path) -> list[Download]:
     """What the cache in `root` lacks."""
     cuda, python = destination.cell.cuda, destination.python
+    assert cuda
     wanted = {
         gcc_name(old=needs_old_gcc(destination.cell)): Download(
             name="gcc", size=180 * _MB, unpacked=780 * _MB
         ),
-        f"nvcc-{cuda}": Download(name=f"nvcc {cuda}", size=120 * _MB, unpacked=460 * _MB),
+        nvcc_name(cuda): Download(name=f"nvcc {cuda}", size=120 * _MB, unpacked=460 * _MB),
     }
     if destination.environment.lacks_library_headers(cuda):
-        wanted[f"cuda-headers-{cuda}"] = Download(name="CUDA's headers", size=2 * _MB, unpacked=20 * _MB)
+        wanted[library_headers_name(cuda)] = Download(name="CUDA's headers", size=2 * _MB, unpacked=20 * _MB)
     if not python.headers:
-        wanted[f"python-{python.version}"] = Download(name="Python.h", size=50 * _MB, unpacked=180 * _MB)
-    kept = {entry.name.rpartition("-")[0] for entry in (root / Kind.TOOLCHAINS).glob("*")}
+        wanted[python_name(python.version)] = Download(name="Python.h", size=50 * _MB, unpacked=180 * _MB)
+    kept = cached_names(root)
     return [download for name, download in wanted.items() if name not in kept]
 
 

@@ -16,6 +16,7 @@ from kernelship.system.cache import Cache, Kind
 from kernelship.system.errors import InputError
 from kernelship.system.files import digest
 from kernelship.toolchain.conda import conda_prefix
+from kernelship.toolchain.names import library_headers_name, nvcc_name
 from kernelship.toolchain.nvidia_archives import archived_toolkit
 
 # NVRTC has no packer. This one takes Kepler code, and compresses in a way that CUDA 11 drivers can read.
@@ -37,7 +38,7 @@ class CudaToolchain:
 def cuda_toolchain(cache: Cache, cuda: CudaVersion, *, host_code: bool = False) -> CudaToolchain:
     """NVRTC compiles only device code, and so won't do for `host_code`."""
     if toolkits()[cuda].compiler == "nvcc":
-        prefix = conda_prefix(cache, f"nvcc-{cuda}", [f"cuda-version {cuda}.*", "cuda-nvcc-impl"])
+        prefix = conda_prefix(cache, nvcc_name(cuda), [f"cuda-version {cuda}.*", "cuda-nvcc-impl"])
         target = prefix.path / f"targets/{native_platform().cuda_target}"
         return CudaToolchain(
             cuda=cuda,
@@ -112,7 +113,7 @@ def library_headers(cache: Cache, cuda: CudaVersion) -> Path:
         "libcusparse-dev",
         "cuda-nvrtc-dev",
     ]
-    prefix = conda_prefix(cache, f"cuda-headers-{cuda}", [f"cuda-version {cuda}.*", *names], only=names)
+    prefix = conda_prefix(cache, library_headers_name(cuda), [f"cuda-version {cuda}.*", *names], only=names)
     return prefix.path / f"targets/{native_platform().cuda_target}"
 
 

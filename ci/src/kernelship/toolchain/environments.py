@@ -13,6 +13,7 @@ from kernelship.system import mirrors, process, terminal
 from kernelship.system.cache import Cache, Kind
 from kernelship.system.machine import RUNNING_PYTHON
 from kernelship.toolchain.conda import conda_prefix
+from kernelship.toolchain.names import python_name
 from kernelship.toolchain.user_python import UserPython
 
 # Each is compiled for one variant of torch. PyPI's have no label, and are for PyPI's torch.
@@ -132,7 +133,7 @@ def interpreter(cache: Cache, python: str) -> Path:
 
 
 def conda_python(cache: Cache, python: str) -> Path:
-    return conda_prefix(cache, f"python-{python}", [python_spec(python)]).path / "bin/python"
+    return conda_prefix(cache, python_name(python), [python_spec(python)]).path / "bin/python"
 
 
 def python_spec(python: str) -> str:

@@ -9,6 +9,7 @@ from kernelship.facts import Platform
 from kernelship.facts.platforms import native_platform
 from kernelship.system.cache import Cache
 from kernelship.toolchain.conda import Prefix, conda_prefix
+from kernelship.toolchain.names import gcc_name
 from kernelship.toolchain.old_libstdcxx import write_old_libstdcxx
 
 # The newest gcc that every nvcc from 12.0 accepts. It has the C++20 that new torch asks for.
@@ -54,11 +55,6 @@ class HostToolchain:
     def versions(self) -> dict[str, str]:
         gcc = {"gcc": self.gcc.version(f"gxx_impl_{self.platform.conda_subdir}")}
         return gcc | ({"glibc": _GLIBC} if self.platform.system == "linux" else {})
-
-
-def gcc_name(*, old: bool) -> str:
-    """Its name in the cache."""
-    return f"gcc-{_OLD_GCC}" if old else "gcc"
 
 
 def host_toolchain(cache: Cache, *, old: bool = False) -> HostToolchain:

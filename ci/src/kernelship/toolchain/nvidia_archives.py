@@ -19,6 +19,7 @@ from kernelship.system.addresses import Address
 from kernelship.system.cache import Cache, Kind
 from kernelship.system.errors import KernelshipError
 from kernelship.system.wording import byte_size
+from kernelship.toolchain.names import nvcc_name
 
 if TYPE_CHECKING:
     import httpx2
@@ -64,7 +65,7 @@ def archived_toolkit(cache: Cache, cuda: CudaVersion) -> ArchivedToolkit:
             (folder / "lib64").symlink_to("lib")
         (folder / _RECORD).write_text(json.dumps([str(found), version, archives]))
 
-    home = cache.entry(Kind.TOOLCHAINS, f"nvcc-{cuda}", [_NEEDED, _WANTED, native_platform()], fill)
+    home = cache.entry(Kind.TOOLCHAINS, nvcc_name(cuda), [_NEEDED, _WANTED, native_platform()], fill)
     found, version, archives = json.loads((home / _RECORD).read_text())
     return ArchivedToolkit(home, CudaVersion.parse(found), version, archives)
 
