@@ -13,7 +13,7 @@ from install_testing import KERNELS, SUFFIX, contents, restore, write
 
 from kernelship.install import site_packages, stages
 from kernelship.install.destination import find_destination
-from kernelship.install.requirements import unmet_requirements
+from kernelship.install.requirements import pip_arguments, unmet_requirements
 from kernelship.system.errors import KernelshipError
 
 VALUE = "import importlib.util as u; print(u.find_spec('conv') and __import__('conv').value)"
@@ -269,3 +269,18 @@ def test_the_driver_is_given_the_kernels(environment, workshop, tmp_path, monkey
         assert [text.rpartition(", as ")[2] for text in done.checked.not_checked] == [outcome] * (
             outcome != "loaded"
         )
+
+
+@pytest.mark.parametrize(
+    ("missing", "torch", "variant"),
+    [
+        ("torchvision>=0.9", "2.11.0+cu126", "cu126"),
+        ("TorchAudio", "2.11.0+cu126", "cu126"),
+        ("torchvision-extras", "2.11.0+cu126", None),
+        ("torchvision", "2.11.0", None),
+        ("torchvision", "2.6.0a0+df5bbc0", None),
+    ],
+)
+def test_only_torchs_companions_need_the_index_of_its_variant(missing, torch, variant):
+    index = ["--extra-index-url", f"https://download.pytorch.org/whl/{variant}"] if variant else []
+    assert pip_arguments([missing], torch) == [missing, f"torch=={torch}", *index]

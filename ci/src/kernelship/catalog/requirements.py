@@ -14,6 +14,8 @@ from kernelship.facts import TorchVersion, torch_releases
 
 OLDEST_TORCH = TorchVersion(1, 8)
 FIRST_STABLE_ABI = TorchVersion(2, 10)
+TORCH_COMPANIONS = ("torchvision", "torchaudio")
+"""Each is compiled for one variant of torch. PyPI's have no label, and are for PyPI's torch."""
 
 
 @dataclass(frozen=True, order=True)

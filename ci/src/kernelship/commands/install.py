@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from kernelship.commands.compiler_arguments import add_compiler_arguments, check_jobs
 from kernelship.commands.destination_arguments import add_destination_arguments, destination_of
 from kernelship.facts.targets import torch_arch_list
-from kernelship.facts.torch import TORCH_INDEX
 from kernelship.install.compilers import download_notice
 from kernelship.install.destination import Destination
 from kernelship.system import machine, process, terminal
@@ -54,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
             terminal.say("\n".join(lines))
         result = InstallResult() if args.dry_run else install(plan)
         if not args.dry_run:
-            lines = list(_result_lines(result, destination, _pip(args, destination)))
+            lines = list(_result_lines(result, _pip(args, destination)))
         document = about | {"dry_run": args.dry_run} | _result_json(result)
     if args.json:
         terminal.print_json(document)
@@ -96,22 +95,14 @@ def _plan_lines(plan: "InstallPlan") -> Iterator[str]:
         yield download_notice(plan.downloads, plan.cache.root)
 
 
-def _result_lines(result: "InstallResult", destination: Destination, pip: str) -> Iterator[str]:
+def _result_lines(result: "InstallResult", pip: str) -> Iterator[str]:
     for each in result.installed:
         yield from _installed_lines(each)
     for failure in result.skipped:
         yield f"Not installed: {failure.name}, a library without CUDA, whose build failed as shown above."
     if result.missing_requirements:
-        # Pinned, so that pip refuses a package that needs another torch, and doesn't replace this one.
-        pin = f"torch=={destination.python.versions.get('torch', destination.torch.release)}"
         yield from ("", "The project requires packages that you don't have. To add them and keep your torch:")
-        # PyPI's torchvision and torchaudio are for PyPI's torch.
-        label = pin.partition("+")[2]
-        needs_index = re.fullmatch(r"cu\d+", label) and {"torchvision", "torchaudio"} & {
-            re.split(r"\W", each)[0] for each in result.missing_requirements
-        }
-        index = ["--extra-index-url", f"{TORCH_INDEX}/{label}"] if needs_index else []
-        yield printable(f"    {pip} install {shlex.join([*result.missing_requirements, pin, *index])}")
+        yield printable(f"    {pip} install {shlex.join(result.pip_arguments)}")
     yield from map(printable, result.other_versions)
     if result.legacy_lines:
         places = defaultdict(list)

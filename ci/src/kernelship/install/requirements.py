@@ -1,7 +1,7 @@
 """What a project requires and the environment lacks. It is listed, and never installed."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from kernelship.catalog.requirements import TORCH_COMPANIONS
+from kernelship.facts.torch import TORCH_INDEX
 from kernelship.facts.undeclared import pypi_names
 from kernelship.install.extension import BuiltExtension
 from kernelship.toolchain.user_python import UserPython
@@ -36,6 +38,15 @@ def unmet_requirements(
             elif versions[name] and not requirement.specifier.contains(versions[name], prereleases=True):
                 others[name] = f"{extension.name} requires {wanted}, and {versions[name]} is installed."
     return sorted(missing.values(), key=str.lower), list(others.values())
+
+
+def pip_arguments(missing: Sequence[str], torch: str) -> list[str]:
+    """What installs them beside that version of torch. With the pin, pip fails rather than replace it."""
+    label = torch.partition("+")[2]
+    names = {canonicalize_name(Requirement(line).name) for line in missing}
+    needs_index = re.fullmatch(r"cu\d+", label) and names.intersection(TORCH_COMPANIONS)
+    index = ["--extra-index-url", f"{TORCH_INDEX}/{label}"] if needs_index else []
+    return [*missing, f"torch=={torch}", *index]
 
 
 def _requirements(extension: BuiltExtension) -> Iterator[Requirement]:

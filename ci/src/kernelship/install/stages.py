@@ -14,7 +14,7 @@ from kernelship.install.destination import Destination
 from kernelship.install.extension import BuiltExtension, Installation
 from kernelship.install.indexes import Published
 from kernelship.install.neighbours import fit
-from kernelship.install.requirements import unmet_requirements
+from kernelship.install.requirements import pip_arguments, unmet_requirements
 from kernelship.install.run.legacy_lines import legacy_lines
 from kernelship.install.site_packages import Receipt, Staged, info_folder, recorded_files
 from kernelship.install.sources import InstallSource, find_sources
@@ -50,6 +50,8 @@ class InstallResult:
     installed: list[Installed] = field(default_factory=list)
     skipped: list[Failure] = field(default_factory=list)
     missing_requirements: list[str] = field(default_factory=list)
+    pip_arguments: list[str] = field(default_factory=list)
+    """What installs those."""
     other_versions: list[str] = field(default_factory=list)
     legacy_lines: list[tuple[str, str]] = field(default_factory=list)
 
@@ -96,6 +98,7 @@ def install(plan: InstallPlan) -> InstallResult:
         installed=installed,
         skipped=skipped,
         missing_requirements=missing,
+        pip_arguments=pip_arguments(missing, python.versions.get("torch", destination.torch.release)),
         other_versions=others,
         legacy_lines=[line for copy in copies for line in legacy_lines(copy, versions)],
     )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelship.catalog.requirements import python_order
+from kernelship.catalog.requirements import TORCH_COMPANIONS, python_order
 from kernelship.system import mirrors, process, terminal
 from kernelship.system.cache import Cache, Kind
 from kernelship.system.machine import RUNNING_PYTHON
@@ -16,8 +16,7 @@ from kernelship.toolchain.conda import conda_prefix
 from kernelship.toolchain.names import python_name
 from kernelship.toolchain.user_python import UserPython
 
-# Each is compiled for one variant of torch. PyPI's have no label, and are for PyPI's torch.
-_UNLABELLED_COMPANION = re.compile(r"torch(vision|audio)-[^+]+")
+_UNLABELLED_COMPANION = re.compile(rf"(?:{'|'.join(TORCH_COMPANIONS)})-[^+]+")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from kernelship.catalog.requirements import TORCH_COMPANIONS
 from kernelship.compat import Support
 from kernelship.doctor import judging
 from kernelship.doctor.advice.context import FixContext
@@ -13,14 +14,11 @@ from kernelship.doctor.choose.torch import best_torch, install_command
 if TYPE_CHECKING:
     from kernelship.doctor.choose.wheel import Wheel
 
-# Released with each torch, under their own version numbers.
-_COMPANIONS = ("torchvision", "torchaudio")
-
 
 def fix_for(context: FixContext, finding: Finding) -> Fix:
     extension, torch = finding.extension, context.next_torch
     package = extension.package if extension else None
-    if package and package in _COMPANIONS and torch and torch.cuda and torch.version:
+    if package and package in TORCH_COMPANIONS and torch and torch.cuda and torch.version:
         command = install_command(torch, "--force-reinstall", package)
         if context.case.clues.conda:
             command = f'conda install -c conda-forge "{package}=*=cuda*"'

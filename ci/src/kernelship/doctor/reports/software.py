@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
+from kernelship.catalog.requirements import TORCH_COMPANIONS
 from kernelship.doctor.case import Extension, Remarks
 from kernelship.doctor.description import described_extension
 from kernelship.doctor.reports.text import GAP, field, near
@@ -139,7 +140,7 @@ def _extensions(text: str) -> Iterator[tuple[str, str | None, str | None, str | 
     if warning := re.search(rf"PyTorch\s+({_VERSION})\s+with\s+CUDA\s+(\d+)\s+\(you\s+have", text):
         yield "xformers", None, warning[2], warning[1]
     for name, cuda in dict.fromkeys(_CUDA_WHEEL.findall(near(text, r"\+cu\d+-cp", 100))):
-        if name not in ("torch", "torchvision", "torchaudio"):
+        if name not in ("torch", *TORCH_COMPANIONS):
             yield name, None, cuda, None
     for name, label in dict.fromkeys(
         _LABELLED_PACKAGE.findall(near(text, r"\+[\w.]{0,40}(?:torch|pyt|pt)\d", 150))
