@@ -12,7 +12,7 @@ from kernelship.builders.run import Run
 from kernelship.builders.tools import journal
 from kernelship.compiler.journal import note
 from kernelship.project.build_scripts import stated_version
-from kernelship.project.config import read_pyproject
+from kernelship.project.config import pyproject_in
 from kernelship.system.errors import KernelshipError
 from kernelship.system.wording import listed, printable
 from kernelship.wheel.archive import WheelTree
@@ -39,8 +39,7 @@ def pack_made_files(run: Run, made: MadeFiles, python: str, platform: str, scrat
         (tree.root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, tree.root / name)
 
-    pyproject = run.build_root / "pyproject.toml"
-    version = stated_version(run.build_root, read_pyproject(pyproject) if pyproject.is_file() else {})
+    version = stated_version(run.build_root, pyproject_in(run.build_root))
     info, tag = tree.root / f"{stem}-{version}.dist-info", f"cp{python.replace('.', '')}"
     # Before 3.8, the ABI's tag said that Python has its own allocator.
     abi = tag + "m" * (python in ("3.6", "3.7"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from kernelship.facts import torch_releases
 from kernelship.grid.selection import default_python
 from kernelship.init.changes import Change
-from kernelship.project.config import OWN_FILE, Config, read_pyproject
+from kernelship.project.config import OWN_FILE, Config, pyproject_in
 
 
 def settings_change(folder: Path, config: Config, running_python: str) -> Change:
@@ -16,7 +16,7 @@ def settings_change(folder: Path, config: Config, running_python: str) -> Change
     own, pyproject = folder / OWN_FILE, folder / "pyproject.toml"
     if own.exists() or own.is_symlink():
         return Change(own, "kept")
-    document = read_pyproject(pyproject) if pyproject.is_file() else {}
+    document = pyproject_in(folder)
     if "kernelship" in document.get("tool", {}):
         return Change(pyproject, "kept")
     lines = _lines(config, default_python(config.requires_python, running_python))

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import re
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
@@ -65,22 +64,21 @@ def find_destination(prefix: Path | None, gpus: Sequence[str], driver: str | Non
         case, remarks = probed.result() if probed else _described(gpus, driver)
     case = replace(case, host=replace(case.host, python=python.version), environment=str(python.prefix))
     case = replace(case, clues=Clues(conda=files.has_condas_torch))
-    if not (files.torch and torch):
+    if not (installed and torch):
         message = (
             f"{python.prefix} has no torch. Activate the environment that has it, or name it with --env."
         )
         missing = Finding(culprit=Culprit.TORCH, cause=Cause.TORCH_MISSING, message=message)
         raise InputError(_with_fix(case, missing))
     case = _where_torch_runs(replace(case, torches=(torch,)), remarks)
-    version = re.search(r"""^__version__[^'"]*['"]([^'"]+)""", (files.torch / "version.py").read_text(), re.M)
-    if not (version and torch.version):
-        raise InputError(f"{files.torch / 'version.py'} names no version, so this torch is damaged.")
+    if not torch.version:
+        raise InputError(f"{installed.folder / 'version.py'} names no version, so this torch is damaged.")
     found = _recipe(case, platform)
     return Destination(
         environment=UserEnvironment(
             python=python,
-            torch=files.torch,
-            torch_version=version[1],
+            torch=installed.folder,
+            torch_version=installed.version,
             cuda_libraries={name: file for name, file in libraries.items() if file},
         ),
         case=case,

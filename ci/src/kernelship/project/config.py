@@ -116,6 +116,12 @@ def read_pyproject(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}{_pasted(text, error)}") from None
 
 
+def pyproject_in(folder: Path) -> dict[str, Any]:
+    """Empty if it has none."""
+    file = folder / "pyproject.toml"
+    return read_pyproject(file) if file.is_file() else {}
+
+
 def _pasted(text: str, error: tomllib.TOMLDecodeError) -> str:
     """Names what came along from a web page or a chat, which is often invisible in an editor."""
     place = re.search(r"line (\d+), column (\d+)", str(error))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Self
 
 from kernelship.project import build_scripts
 from kernelship.project.config import (
@@ -13,6 +13,7 @@ from kernelship.project.config import (
     parse_config,
     parse_own_file,
     parse_subdirectories,
+    pyproject_in,
     read_pyproject,
 )
 from kernelship.project.discovery import BUILD_FILES, ExtensionFolder
@@ -83,21 +84,18 @@ class Project:
         location = parse_source(source)
         if isinstance(location, Path) and _is_named_config(location) and not config_file:
             location, config_file = location.parent, location
-        sdist = isinstance(location, Path) and is_sdist(location)
-        unpacked = TemporaryDirectory(prefix="kernelship-") if sdist or isinstance(location, GitUrl) else None
+        sdist, unpacked = isinstance(location, Path) and is_sdist(location), None
         if isinstance(location, GitUrl):
-            assert unpacked
+            unpacked = TemporaryDirectory(prefix="kernelship-")
             folder, shown = location.clone(Path(unpacked.name)), str(location.address)
             origin = Origin(url=shown)
-        elif unpacked:
+        elif sdist:
+            unpacked = TemporaryDirectory(prefix="kernelship-")
             folder, shown = unpack_sdist(location, Path(unpacked.name)), str(location)
             origin = Origin(url=location.name, sha256=file_digest(location))
         else:
-            folder, shown, origin = (
-                project_folder(location),
-                str(project_folder(location).resolve()),
-                Origin(),
-            )
+            folder = project_folder(location)
+            shown, origin = str(folder.resolve()), Origin()
         is_given = bool(config or config_file)
         config = config or _read_config(folder, config_file)
         if isinstance(location, GitUrl) and location.subdirectory:
@@ -132,7 +130,7 @@ class Project:
 
     def _narrowed(self, extension: ExtensionFolder, root: Path) -> Self:
         """`root` is where the extension's files are, which for a fetched submodule is not in `folder`."""
-        name, pyproject = str(extension.path), _pyproject(root)
+        name, pyproject = str(extension.path), pyproject_in(root)
         if extension.path.name and not self.is_configured and _is_configured(root):
             origin = replace(self.origin, url=self.origin.url and f"{self.origin.url}#subdirectory={name}")
             return replace(
@@ -174,13 +172,8 @@ def _is_named_config(path: Path) -> bool:
     return path.suffix == ".toml" and path.name not in (*BUILD_FILES, OWN_FILE) and path.is_file()
 
 
-def _pyproject(folder: Path) -> dict[str, Any]:
-    file = folder / "pyproject.toml"
-    return read_pyproject(file) if file.is_file() else {}
-
-
 def _is_configured(folder: Path) -> bool:
-    tools = _pyproject(folder).get("tool")
+    tools = pyproject_in(folder).get("tool")
     return (folder / OWN_FILE).is_file() or (isinstance(tools, dict) and "kernelship" in tools)
 
 
@@ -188,7 +181,7 @@ def _read_config(folder: Path, named: Path | None) -> Config:
     if named and not named.is_file():
         raise InputError(f"{named} is not a file, so it can't be the configuration.")
     file = named or folder / OWN_FILE
-    pyproject = {} if named else _pyproject(folder)
+    pyproject = {} if named else pyproject_in(folder)
     config = parse_config(pyproject, folder / "pyproject.toml")
     if file.is_file():
         if "kernelship" in pyproject.get("tool", {}):

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from kernelship.facts.undeclared import header_libraries, packages_by_module
 from kernelship.project.build_scripts import find_lines
-from kernelship.project.config import Config, read_pyproject
+from kernelship.project.config import Config, pyproject_in
 from kernelship.project.discovery import is_incidental
 from kernelship.project.setup_script import setup_modules
 from kernelship.system import terminal
@@ -40,8 +40,7 @@ def _told(needs: Iterator[tuple[str, str]]) -> list[str]:
 
 def _requirements(config: Config, top: Path) -> Iterator[tuple[str, str]]:
     root, table = top / config.subdirectory, packages_by_module()
-    pyproject = read_pyproject(root / "pyproject.toml") if (root / "pyproject.toml").is_file() else {}
-    system = pyproject.get("build-system")
+    system = pyproject_in(root).get("build-system")
     declared = _names(config.build_requires) | _names(isinstance(system, dict) and system.get("requires"))
     needs = [(each.module, f"{each.file.relative_to(top)}:{each.line}") for each in setup_modules(root)[1]]
     # setuptools calls Cython for such a source, and a Makefile asks pybind11 for its flags.

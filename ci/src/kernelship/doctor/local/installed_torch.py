@@ -39,11 +39,19 @@ class InstalledTorch:
         return {file: library for file, library in read if library}
 
     @cached_property
-    def build(self) -> Torch:
+    def _stated(self) -> dict[str, str]:
         text = (self.folder / "version.py").read_text(encoding="utf-8", errors="replace")
-        values = dict(re.findall(r"""^(\w+)[^=\n]*= *['"]([^'"]*)""", text, re.M))
-        release = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", values.get("__version__", ""))
-        cuda = next(iter(cuda_versions(values.get("cuda", ""))), None)
+        return dict(re.findall(r"""^(\w+)[^=\n]*= *['"]([^'"]*)""", text, re.M))
+
+    @property
+    def version(self) -> str:
+        """As `torch.__version__` gives it. Empty if the file is damaged."""
+        return self._stated.get("__version__", "")
+
+    @cached_property
+    def build(self) -> Torch:
+        release = re.match(r"(\d+)\.(\d+)(?:\.(\d+))?", self.version)
+        cuda = next(iter(cuda_versions(self._stated.get("cuda", ""))), None)
         codes = self._own_codes() if cuda else None
         c10 = self._named("c10")
         return Torch(
@@ -51,10 +59,10 @@ class InstalledTorch:
             patch=int(release[3]) if release and release[3] else None,
             cuda=cuda,
             cpu_only=cuda is None,
-            rocm=bool(values.get("hip")),
+            rocm=bool(self._stated.get("hip")),
             cxx11_abi=bool(_NEW_ABI.search(c10.read_bytes())) if c10 and c10.suffix != ".dll" else None,
             module=Module(codes=codes, cuda=cuda) if codes else None,
-            custom=not codes and cuda is not None and "a0" in values.get("__version__", ""),
+            custom=not codes and cuda is not None and "a0" in self.version,
         )
 
     @cached_property
