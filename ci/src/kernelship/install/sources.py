@@ -170,7 +170,7 @@ def _in_its_repository(folder: Path) -> list[Project]:
 
 
 def _compiles_itself(folder: Path) -> str:
-    scripts = (file for depth in range(4) for file in folder.glob("*/" * depth + "*.py") if file.is_file())
+    scripts = (file for depth in range(4) for file in build_scripts.files_like(folder, "*/" * depth + "*.py"))
     pattern = re.compile(rb"cpp_extension(?:\.| import [^\n]*)\bload")
     script = next((file for file in scripts if pattern.search(file.read_bytes())), None)
     if not script:

@@ -51,12 +51,20 @@ class ScriptLine:
 
 def find_lines(root: Path, pattern: str) -> Iterator[ScriptLine]:
     """The lines of the build scripts in `root` that match, comments apart."""
-    for file in dict.fromkeys(
-        file for name in _SCRIPTS for file in sorted(root.glob(name)) if file.is_file()
-    ):
+    for file in dict.fromkeys(file for name in _SCRIPTS for file in files_like(root, name)):
         for number, text in enumerate(file.read_text(encoding="utf-8", errors="replace").split("\n"), 1):
             if not text.lstrip().startswith("#") and re.search(pattern, text):
                 yield ScriptLine(file.relative_to(root).as_posix(), number, text.strip())
+
+
+def files_like(folder: Path, pattern: str) -> Iterator[Path]:
+    """As a sorted `glob`, but it enters no linked folder, since that may be a data set of any size."""
+    first, _, rest = pattern.partition("/")
+    for path in sorted(folder.glob(f"{first}/" if rest else first)):
+        if rest and not path.is_symlink():
+            yield from files_like(path, rest)
+        elif not rest and path.is_file():
+            yield path
 
 
 def see_lines(root: Path, pattern: str) -> str:

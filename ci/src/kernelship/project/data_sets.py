@@ -8,6 +8,7 @@ from pathlib import Path
 
 LARGEST_SOURCE = 2 * 10**9
 _SMALLEST_DATA_SET = 100 * 10**6
+_MOST_LINKED_FILES = 10_000
 _CODE = re.compile(
     r"\.(?:py[xi]?|px[di]|c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inl|inc|in|ptx|cubin|fatbin|a|so[.\d]*|cmake|mk|sh"
     r"|toml|cfg)$|(?:^|/)(?:CMakeLists\.txt|(?:GNUm|M|m)akefile|README[^/]*|LICEN[CS]E[^/]*)$"
@@ -33,6 +34,20 @@ def data_sets(project: Path, names: Sequence[str]) -> dict[str, list[str]]:
         for group, files in groups.items()
         if _exceeds(project, files, LARGEST_SOURCE // 2 if group.startswith(packages) else _SMALLEST_DATA_SET)
     }
+
+
+def unless_data_set(names: Iterable[str]) -> list[str] | None:
+    """The files of a linked folder, or None as soon as they prove to be data. Listing all may take hours."""
+    files, others = [], 0
+    try:
+        for name in names:
+            files.append(name)
+            others += not _CODE.search(name)
+            if others > _MOST_LINKED_FILES:
+                return None
+    except PermissionError:
+        return None  # A cluster's shared folder, of which a part is someone else's.
+    return files
 
 
 def _folders(name: str) -> Iterable[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from kernelship.project.build_scripts import files_like
 from kernelship.project.config import Config
 from kernelship.project.discovery import BUILD_FILES, ExtensionFolder, examine, extensions_among
 from kernelship.project.source_files import source_files
@@ -13,7 +14,7 @@ from kernelship.system.wording import listed, printable
 
 class NothingToBuildError(InputError):
     def __init__(self, folder: Path, shown: object) -> None:
-        found = (file for depth in ("*", "*/*", "*/*/*") for file in sorted(folder.glob(f"{depth}/setup.py")))
+        found = (file for depth in ("*", "*/*", "*/*/*") for file in files_like(folder, f"{depth}/setup.py"))
         self.folder, self.below = folder, [file.parent.relative_to(folder).as_posix() for file in found]
         hint = f" There is one in {listed(self.below)}: name it as PROJECT, or as `subdirectory`."
         message = (

@@ -10,7 +10,7 @@ from itertools import accumulate
 from pathlib import Path
 from posixpath import join
 
-from kernelship.project.data_sets import data_sets
+from kernelship.project.data_sets import data_sets, unless_data_set
 from kernelship.project.history import git
 from kernelship.project.submodules import missing_submodules
 from kernelship.system.errors import InputError
@@ -68,7 +68,7 @@ def source_files(
         files |= {f"{path.as_posix()}/{name}": folder / name for name in names if name not in in_data}
     return SourceFiles(
         files={name: file for name, file in sorted(files.items()) if not _STALE.search(name)},
-        data_sets=sorted(data),
+        data_sets=sorted({*data, *tree.linked_data}),
         in_git=bool(tracked),
         has_untracked=bool(others),
     )
@@ -83,6 +83,8 @@ class _Tree:
 
     def __init__(self, project: Path, skipped: set[Path]) -> None:
         self._project, self._skipped = project, skipped
+        self.linked_data: list[str] = []
+        """The links to data sets elsewhere that were met, and not followed to the end."""
         self._is_output = functools.cache(self._is_output_folder)
 
     def expand(self, name: str) -> Iterator[str]:
@@ -90,7 +92,7 @@ class _Tree:
         if os.path.isfile(path := f"{self._project}/{name}"):  # noqa: PTH113
             yield name
         elif Path(path).is_dir():
-            yield from self.walk(name)
+            yield from self._folder(name)
 
     def of_sdist(self, file: Path) -> Iterable[str]:
         name = file.relative_to(self._project).as_posix()
@@ -108,13 +110,23 @@ class _Tree:
             if entry.is_file() and not _is_clutter(name):
                 yield name
             elif entry.is_dir() and not self._is_output(name):
-                yield from self.walk(name)
+                yield from self._folder(name)
+
+    def _folder(self, name: str) -> Iterable[str]:
+        if not self._leads_out(name):
+            return self.walk(name)
+        if (files := unless_data_set(self.walk(name))) is None:
+            self.linked_data.append(f"{name}/")
+        return files or ()
+
+    def _leads_out(self, name: str) -> bool:
+        path = self._project / name
+        return path.is_symlink() and not path.resolve().is_relative_to(self._project)
 
     def is_source(self, name: str) -> bool:
         """Of a file that git doesn't track. A link to a folder elsewhere is someone's data or results."""
-        if os.path.isdir(path := f"{self._project}/{name}") and (  # noqa: PTH112
-            not Path(path).resolve().is_relative_to(self._project) or self._is_output(name)
-        ):
+        is_folder = os.path.isdir(f"{self._project}/{name}")  # noqa: PTH112
+        if is_folder and (self._leads_out(name) or self._is_output(name)):
             return False
         return not (_is_clutter(name) or any(map(self._is_output, accumulate(name.split("/")[:-1], join))))
 
