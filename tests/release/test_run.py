@@ -175,6 +175,20 @@ def test_a_makefile_gets_the_compilers(start, project):
     assert ".target sm_80" in (project / "fill.ptx").read_text()
 
 
+def test_two_runs_at_once_each_get_their_own_notices(start, project):
+    (project / "fill.cu").write_text("__global__ void fill() {}")
+    idle = start("sh", "-c", "echo started; read line", stdin=subprocess.PIPE)
+    assert idle.stdout.readline() == "started\n"
+    assert "sm_52" in finish(start("nvcc", "-arch=sm_52", "-c", "fill.cu"))[1]
+    assert "sm_52" not in idle.communicate("\n")[1]
+
+
+def test_a_job_that_outlives_its_run_can_still_compile(start, project):
+    (project / "fill.cu").write_text("__global__ void fill() {}")
+    finish(start("sh", "-c", 'rm "$KERNELSHIP_SETTINGS"; nvcc -c fill.cu'))
+    assert targets(project / "fill.o") == ["sm_80"]
+
+
 def test_the_commands_process_has_not_started_cuda(environment, tmp_path):
     """The real driver refuses a process whose earlier program had called cuInit and then forked."""
     source = '#include <stdio.h>\n#include <unistd.h>\nint cuInit(int flags) { dprintf(1, "%d ", getpid()); }'

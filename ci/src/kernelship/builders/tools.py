@@ -26,6 +26,8 @@ _OF_PYTHON = re.compile(r"(python|pip|pydoc|idle|wheel)[\d.]*t?(-config)?")
 _PACKAGE = Path(kernelship.__file__).parent
 # A file that includes torch's headers takes nvcc about 3 GB. Device code alone, or a binding, takes under 1.
 _MEMORY_PER_JOB = {False: 3 * 2**30, True: 2**30}
+OWN_SETTINGS = "KERNELSHIP_SETTINGS"
+"""Names a file that the wrappers read in place of their folder's, for as long as it exists."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +152,7 @@ def install_tools(tools: Tools, cell: Cell, scratch: Path, cache: Cache, options
 def install_host_wrappers(scratch: Path) -> None:
     """Put `compiler/host.py` before the host compilers, once the settings name a torch."""
     for name in ("gcc", "g++"):
-        _script(scratch / "bin" / name, _python("host", settings_file(scratch), name))
+        _wrapper(scratch / "bin" / name, "host", scratch, name)
 
 
 def _install_cuda(
@@ -174,7 +176,7 @@ def _install_cuda(
             (home / "none").mkdir()
             (home / "lib64").unlink()
             (home / "lib64").symlink_to("none")
-    _script(home / "bin/nvcc", _python("nvcc", settings_file(scratch)))
+    _wrapper(home / "bin/nvcc", "nvcc", scratch)
     return CudaSettings(
         version=str(cuda.cuda),
         targets=[str(target) for target in sorted(cell.targets)],
@@ -234,6 +236,19 @@ def _python(module: str, *arguments: object) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", code, str(_PACKAGE.parent), *map(str, arguments)]
 
 
+def _wrapper(path: Path, module: str, scratch: Path, *arguments: str) -> None:
+    usual = shlex.quote(str(settings_file(scratch)))
+    _executable(
+        path,
+        f'if [ -f "${OWN_SETTINGS}" ]; then settings=${OWN_SETTINGS}; else settings={usual}; fi\n'
+        f'exec {shlex.join(_python(module))} "$settings" {shlex.join(arguments)} "$@"',
+    )
+
+
 def _script(path: Path, command: list[str]) -> None:
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n', encoding="utf-8")
+    _executable(path, f'exec {shlex.join(command)} "$@"')
+
+
+def _executable(path: Path, commands: str) -> None:
+    path.write_text(f"#!/bin/sh\n{commands}\n", encoding="utf-8")
     path.chmod(0o755)

@@ -5,13 +5,14 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NoReturn
 
 import kernelship
-from kernelship.builders.tools import CompilerOptions, journal
+from kernelship.builders.tools import OWN_SETTINGS, CompilerOptions, journal, settings_file
+from kernelship.compiler.settings import Settings
 from kernelship.install.compilers import Compilers, download_notice, missing_downloads, set_up_compilers
 from kernelship.install.destination import Destination
 from kernelship.install.run.notices import follow_in_background
@@ -43,14 +44,13 @@ def launch(
         ]
         folder = cache.entry(Kind.RUN_BUILDS, destination.cell.name, key, lambda _: None)
         compilers = _compilers(destination, folder, cache, options)
-        # The folder may have been set up on a larger machine that shares this cache.
-        jobs = dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(options.jobs))
-        variables = {**_variables(destination, compilers, folder / "builds", legacy), **jobs}
+        variables = _variables(destination, compilers, folder / "builds", legacy)
+        variables |= _own_settings(folder / "tools", cache.work, options.jobs)
         if not (program := shutil.which(command[0], path=variables["PATH"])):
             raise InputError(
                 f"{printable(command[0])} is not a program. For a script, write `python SCRIPT`."
             )
-        follow_in_background(journal(folder / "tools"), destination.cell)
+        follow_in_background(journal(cache.work), destination.cell)
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.execve(program, list(command), variables)
@@ -73,9 +73,16 @@ def _compilers(destination: Destination, folder: Path, cache: Cache, options: Co
     return Compilers(**json.loads(record.read_bytes()))
 
 
-def _variables(
-    destination: Destination, compilers: Compilers, builds: Path, legacy: bool
-) -> Mapping[str, str]:
+def _own_settings(tools: Path, work: Path, jobs: int) -> dict[str, str]:
+    """Other runs share the `tools`, perhaps on larger machines. This one's journal and limit are its own."""
+    journal(work).touch()
+    shared = Settings.read(settings_file(tools))
+    replace(shared, journal=str(journal(work)), jobs=jobs).write(settings_file(work))
+    limits = dict.fromkeys(("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"), str(jobs))
+    return {OWN_SETTINGS: str(settings_file(work)), **limits}
+
+
+def _variables(destination: Destination, compilers: Compilers, builds: Path, legacy: bool) -> dict[str, str]:
     package, python = Path(kernelship.__file__), destination.python
     settings = {
         "package": str(package),

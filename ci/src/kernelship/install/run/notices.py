@@ -18,7 +18,6 @@ def follow_in_background(journal: Path, cell: Cell) -> None:
     """
     ended, running = os.pipe()
     os.set_inheritable(running, True)
-    start = journal.stat().st_size
     if child := os.fork():
         os.waitpid(child, 0)
         return
@@ -28,15 +27,14 @@ def follow_in_background(journal: Path, cell: Cell) -> None:
             os.setsid()
             for descriptor in (0, 1, running):
                 os.close(descriptor)
-            _follow(journal, start, ended, cell)
+            _follow(journal, ended, cell)
     finally:
         os._exit(0)
 
 
-def _follow(journal: Path, start: int, ended: int, cell: Cell) -> None:
+def _follow(journal: Path, ended: int, cell: Cell) -> None:
     said, is_over = set[str](), False
     with journal.open(encoding="utf-8") as file:
-        file.seek(start)
         while not is_over:
             is_over = bool(select.select([ended], [], [], _SECONDS_BETWEEN_READS)[0])
             for notice in notices(cell, read_journal(text), Path.cwd()) if (text := file.read()) else ():
