@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import rig
-from install_testing import KERNELS, Environment, contents, write
+from install_testing import KERNELS, MODULE, Environment, contents, write
 
 from kernelship.index.dist import update_dist
 from kernelship.install.destination import find_destination
@@ -137,6 +137,35 @@ def test_a_file_that_needs_the_instructions_of_one_gpu_keeps_its_suffix(environm
     (installed,) = json.loads(result.stdout)["installed"]
     assert "sm_90a" in rig.kernelship("inspect", *installed["libraries"]).stdout
     assert "passes nvcc" not in result.stderr
+
+
+def test_every_call_of_setup_is_installed(environment, tmp_path):
+    before = (
+        'import setuptools\nsetuptools.setup(name="api", version="3", py_modules=["api"], scripts=["a.sh"])'
+    )
+    after = """
+import distutils.core
+for name in ("one", "two"):
+    distutils.core.setup(
+        name=name, ext_modules=[Extension(name, [name + ".c"])], py_modules=[], install_requires=["scale"],
+        scripts=[name + ".sh"], entry_points={"console_scripts": [f"Say-{name} = api:main"]},
+    )
+"""
+    files = {
+        "setup.py": before + FILES["net/ops/setup.py"] + after,
+        "scale.cu": FILES["net/ops/scale.cu"],
+        "api.py": "def main(): pass",
+        **{f"{name}.sh": "#!/bin/sh\n" for name in ("a", "one", "two")},
+        **{f"{name}.c": MODULE.replace("NAME", name).replace("VALUE", "7") for name in ("one", "two")},
+    }
+    result = install(environment, write(tmp_path / "several", files), "--json")
+    assert "setup() for each of api, scale, one, two; all were packed into the wheel api" in result.stderr
+    assert json.loads(result.stdout)["missing_requirements"] == ["torchvision", "yacs"]
+    assert environment.names == ["api", "torch"]
+    script = "import api, one, two, scale_cuda; print(one.value * two.value * scale_cuda.factor)"
+    assert environment.run("-c", script) == "98"
+    commands = {file.name for file in (environment.prefix / "bin").iterdir()}
+    assert commands >= {"a.sh", "one.sh", "two.sh", "Say-one", "Say-two"}
 
 
 def test_a_failed_build_names_its_line_and_keeps_what_was_installed(clone, tmp_path):

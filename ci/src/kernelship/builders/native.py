@@ -15,12 +15,15 @@ from kernelship.builders.installed_torch import fit_to_torch
 from kernelship.builders.made_wheel import pack_made_files
 from kernelship.builders.run import Run
 from kernelship.builders.script_repairs import repair_scripts
+from kernelship.builders.startup_hook import EARLIER_WHEELS
 from kernelship.builders.tools import fetch_tools, install_tools, journal
 from kernelship.builders.user_environment import fit_to_user, layered_environment
 from kernelship.compiler.journal import note
 from kernelship.grid.cells import Cell, TorchSource
+from kernelship.system.wording import listed
 from kernelship.toolchain.environments import VirtualEnvironment, build_environment
 from kernelship.toolchain.torch_install import copy_of_torch, variants_for
+from kernelship.wheel.merge import merge
 from kernelship.wheel.repair import repair
 
 # For builds that fetch a library's source. They change how it is reached, and not what is built.
@@ -53,8 +56,9 @@ class NativeBuilder:
             made = build_in_place(self._run, source, environment, self._variables(scratch), scratch, log)
             wheel = pack_made_files(self._run, made, str(self._cell.python), self._cell.platform, scratch)
         if not wheel:
+            (scratch / EARLIER_WHEELS).mkdir()
             with self._backend(source, environment_with, scratch, log) as project:
-                wheel = Path(project.build("wheel", scratch / "built"))
+                wheel = _with_earlier_wheels(Path(project.build("wheel", scratch / "built")), scratch)
         repair(wheel, folder, platform=self._cell.platform, environment=self._variables(scratch), log=log)
         return self._versions, journal(scratch).read_text(encoding="utf-8")
 
@@ -133,3 +137,12 @@ class NativeBuilder:
                 self._cell, scratch, self._run.jobs, config.environment, packages=bool(config.conda_packages)
             ),
         }
+
+
+def _with_earlier_wheels(last: Path, scratch: Path) -> Path:
+    if not (earlier := sorted(scratch.glob(f"{EARLIER_WHEELS}/*/*.whl"))):
+        return last
+    names = [wheel.name.partition("-")[0] for wheel in (*earlier, last)]
+    told = f"setup.py calls setup() for each of {listed(names)}; all were packed into the wheel {names[0]}."
+    note(str(journal(scratch)), f"said {told}")
+    return merge([*earlier, last], scratch / "merged")

@@ -13,6 +13,8 @@ from typing import Any, Callable, Optional  # noqa: UP035
 
 _paths: "dict[str, str]" = {}
 _COMPILER_VARIABLES = ("CC", "CXX", "CUDACXX", "CUDA_HOME", "CUDA_PATH")
+EARLIER_WHEELS = "earlier-wheels"
+"""If this folder lies beside the journal, it gets the wheel of each call of setup() but the last."""
 
 
 def _project_line(innermost_only: bool) -> Optional[str]:  # noqa: UP045
@@ -123,6 +125,28 @@ def _with_cells_nvcc(command: Any) -> Any:
     return command
 
 
+def _set_wheels_aside(dist: Any) -> None:
+    """`python setup.py install` took any number of calls of setup(), but a backend must find one wheel."""
+    import shutil
+    from pathlib import Path
+
+    folder, real = Path(_paths["journal"]).with_name(EARLIER_WHEELS), dist.Distribution.run_commands
+    made: list[str] = []
+
+    def run_commands(self: Any) -> None:
+        while made:
+            place = folder / f"{len(list(folder.iterdir())):04}"
+            place.mkdir()
+            shutil.move(made.pop(), str(place))
+            # distutils remembers the folders that it has made, and bdist_wheel has since removed them.
+            self.get_option_dict("bdist")["bdist_base"] = ("kernelship", str(place))
+        real(self)
+        made.extend(file for command, _, file in self.dist_files if command == "bdist_wheel")
+
+    if folder.is_dir():
+        dist.Distribution.run_commands = run_commands
+
+
 class AfterImport:
     """Finds no module itself. It has the others do so, and edits some modules once they have run."""
 
@@ -150,7 +174,9 @@ def start(source: str, journal: str, repairs: bool) -> None:
     # A virtual environment's .pth files can be read twice.
     if not _paths:
         _paths.update(source=os.path.realpath(source) + os.sep, journal=journal)
-        sys.meta_path.insert(0, AfterImport({"torch": _answer_for_gpu, "urllib.request": _refuse_wheels}))
+        edits: dict[str, Callable[[Any], None]] = {"torch": _answer_for_gpu, "urllib.request": _refuse_wheels}
         if repairs:
+            edits["setuptools.dist"] = _set_wheels_aside
             _keep_compilers()
             _redirect_nvcc()
+        sys.meta_path.insert(0, AfterImport(edits))
