@@ -94,6 +94,30 @@ def test_an_arch_list_that_a_mailer_wrapped_is_read_whole(name, paste):
     assert paste(wrapped).rows["torch has"] == paste(report).rows["torch has"]
 
 
+@pytest.mark.parametrize("name", [name for name in EXPECTED if "smi" in name or name in ("xformers", "vllm")])
+def test_a_table_that_a_mailer_wrapped_is_read_the_same(name, paste):
+    report = (REPORTS / f"{name}.txt").read_text()
+
+    def read(text):
+        result = paste(text)
+        return summary(result), result.rows.get("Driver"), result.rows.get("Kernels")
+
+    for width in (36, 40, 50, 57, 66, 72, 76):
+        wrapped = "\n".join(textwrap.fill(line, width) for line in report.splitlines())
+        assert read(wrapped) == read(report), width
+
+
+def test_the_longest_lines_of_a_table_are_not_taken_for_broken_ones(paste):
+    report = (REPORTS / "xformers.txt").read_text().replace("NVIDIA H100 PCIe", "H100")
+    assert summary(paste(report)) == EXPECTED["xformers"]
+
+
+@pytest.mark.parametrize("line", ["GPU: {}", "GPU models and configuration:\n{}", "It fails on {} for me."])
+@pytest.mark.parametrize(("name", "gpus"), [("2 * RTX 2080", "7.5 7.5"), ("3xA100", "8.0 8.0 8.0")])
+def test_gpus_are_counted_wherever_they_are_named(line, name, gpus, paste):
+    assert summary(paste(line.format(name)))[1] == gpus
+
+
 @pytest.mark.parametrize("form", [[], ["--json"]])
 @pytest.mark.parametrize(
     "arguments",

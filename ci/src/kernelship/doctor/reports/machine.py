@@ -34,7 +34,7 @@ _IN_A_WARNING = (
     re.compile(r"no code for GPU \d+ \(([^,()]+), sm_(\d+)\)"),
 )
 _IN_PROSE = re.compile(
-    r"""(?<![a-z\d/_.=-])(?:
+    r"""(?<![a-z\d/_.=-]) (?:\d\d?\ ?[x*×]\ ?)? (?:
         (?:(?:geforce|[rg]tx|gt(?=\ ?\d)|quadro|tesla|titan|jetson|dgx|cmp|radeon)[ -]?){1,4}
         (?:(?!with|and)[a-z]{1,4}\ )?[a-z\d]+ (?:\ (?:ti|ada|nano|nx|a(?=\ laptop))\b)?
       | (?:[ahbvp]100|[ah]800|g?[hb]200|gb10|a[2456]000|a[134]0g?|l40s?|l4|[kpm][48]0m?|[hl]20|t4|mx[1-5]\d0
@@ -48,7 +48,7 @@ _IN_PROSE = re.compile(
     re.I | re.X,
 )
 _MENTION = (
-    r"geforce|[rg]tx|quadro|tesla|titan|jetson|dgx|cmp|radeon|gfx"
+    r"geforce|[rg]tx|quadro|tesla|titan|jetson|dgx|cmp|radeon|gfx|\dx[a-z]"
     r"|\b(?:[abhklmptv]\d|g[bht] ?\d|m[ix]\d|[1-5]0[5-9]0)"
 )
 _MOST_MENTIONS = 200
@@ -81,8 +81,8 @@ def driver(text: str) -> str | None:
     number = number or field("NVIDIA-SMI", _DRIVER, text) or (queried and queried[1])
     # Elsewhere `CUDA Version` is a toolkit's.
     level = re.search(
-        rf"(?:NVIDIA-SMI|(?:Driver|KMD) +Version)[ :]+{_DRIVER}[ |\n]+CUDA +(?:UMD +)?Version[ :]+(\d+\.\d)",
-        text,
+        rf"(?:NVIDIA-SMI|(?:Driver|KMD) +Version)[ :]+{_DRIVER}[ |]+CUDA (?:UMD )?Version[ :]+(\d+\.\d)",
+        " ".join(text.split()),
     )
     jetson = re.search(
         r"jetpack[ :=]+\d[\d.]*|L4T[ :=]+R?\d\d[\d.]*|R\d\d \(release\), REVISION: \d", text, re.I
@@ -140,8 +140,10 @@ def _is_a_name(text: str, *, after_colon: bool) -> bool:
 
 
 def _smi(text: str) -> Iterator[str]:
-    rows = dict(_SMI_ROW.findall(near(text, r"\| *(?:[\da-f]+:[\da-f]{2}:|n/a +n/a)", 150)))
-    return (" ".join(rows[number].split()) for number in sorted(rows, key=int))
+    # A mailer may have broken a row between any two of its words.
+    words = " ".join(near(text, r"\|\s*(?:[\da-f]+:[\da-f]{2}:|n/a\s+n/a)", 150).split())
+    rows = dict(_SMI_ROW.findall(words))
+    return (rows[number] for number in sorted(rows, key=int))
 
 
 def _labelled(text: str) -> Iterator[str]:

@@ -21,7 +21,7 @@ _PRINTED_TARGETS = re.compile(
     rf"(?:PyTorch install supports CUDA capabilities|get_arch_list\(\))(?:\W+{_TARGET})+"
 )
 _CONDA_BUILD = re.compile(
-    rf"pytorch(?<![\w-]pytorch)[ |=]+({_VERSION})[ |=]+([\w.]{{0,30}}(?:cu(?:da)?\d|cpu)(?=[\w.]*_)[\w.]*)"
+    rf"pytorch(?<![\w-]pytorch)[ |=]+({_VERSION})[\s|=]+([\w.]{{0,30}}(?:cu(?:da)?\d|cpu)(?=[\w.]*_)[\w.]*)"
 )
 _LABELLED_PACKAGE = re.compile(
     r"(?<![\w.-])([A-Za-z][\w.-]{0,60}?)(?:==|[ |]+|-)\d[\w.]*\+([\w.]*(?:torch|pyt|pt)\d[\w.]*)"

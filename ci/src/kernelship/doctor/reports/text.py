@@ -37,7 +37,13 @@ _PREFIX = re.compile(
 )
 # As in the issue template's `PyTorch Version (e.g., 1.0): 1.7.0`.
 _EXAMPLE = re.compile(r" ?\(e\.g\.[^()\n]*\)")
-_STARTS_A_FIELD = re.compile(r"[\[|+]|[A-Z][\w .,()-]{1,40}(?::|  )")
+_STARTS_A_FIELD = re.compile(r"[\[|+]|[A-Z][\w .,()-]{1,40}(?::|  )|[a-z][\w.-]{2,60}:? {2,}[^ |]")
+# A mailer breaks lines between words, and so may part a label, or the start of an arch list, from the rest.
+_PARTED_VALUE = re.compile(
+    r"^(.{0,100}:|[\w.-]{1,60}|.{0,40}(?:ARCH_LIST|arch flags).{1,100}[\dX,;])"
+    r"\n(?=(?: *+\d[\w.+,;]*+)++$)",
+    re.M,
+)
 _NARROWEST_TERMINAL = 40
 _MOST_PLACES, _MOST_LABELS, _MOST_REPEATS = 300, 10_000, 100
 _COMPILER_FLAG = re.compile(r" -(?:isystem |[IDULW-])\S+")
@@ -87,7 +93,8 @@ def tidy(text: str) -> str:
     # A dictionary printed on one line has `\n` in its values.
     text = re.sub(r""", (?<=['"\w\])], )\(?(?=['"][\w .,]{1,60}['"][:,] )""", "\n", "\n".join(lines))
     text = re.sub(r"""\\n(?=[ '"-])""", "\n", text)
-    return "\n".join(line.rstrip() for line in _PREFIX.sub("", text).split("\n"))
+    text = "\n".join(line.rstrip() for line in _PREFIX.sub("", text).split("\n"))
+    return _PARTED_VALUE.sub(r"\1 ", text)
 
 
 def _condensed(text: str) -> Iterator[str]:
