@@ -15,7 +15,7 @@ from kernelship.install.indexes import Published
 from kernelship.project import build_scripts
 from kernelship.project.discovery import find_extensions
 from kernelship.project.folder_choice import NothingToBuildError
-from kernelship.project.history import git
+from kernelship.project.git import git
 from kernelship.project.project import Project
 from kernelship.project.remote import GitUrl, parse_source
 from kernelship.project.sdist import SDIST_SUFFIXES

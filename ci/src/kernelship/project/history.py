@@ -7,20 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from kernelship.system.errors import InputError, KernelshipError
-
-
-def git(folder: Path, *arguments: str) -> str:
-    """Nothing, if there is no git or no repository."""
-    command, env = ["git", "--no-optional-locks", *arguments], os.environ | {"LC_ALL": "C"}
-    try:
-        answer = subprocess.run(command, cwd=folder, env=env, capture_output=True)
-    except FileNotFoundError:
-        return ""
-    # Going on without git would take in the files that it ignores, and lose the commit.
-    if answer.returncode and arguments[0] == "ls-files" and b"not a git repository" not in answer.stderr:
-        raise InputError(f"git can't read the repository of {folder}:\n{os.fsdecode(answer.stderr).strip()}")
-    return "" if answer.returncode else os.fsdecode(answer.stdout)
+from kernelship.project.git import git
+from kernelship.system.errors import KernelshipError
 
 
 @dataclass(frozen=True, kw_only=True)

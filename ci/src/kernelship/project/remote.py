@@ -1,19 +1,16 @@
 """Fetches a git repository that is named by its address."""
 
-import os
 import re
-import subprocess
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Self
 from urllib.parse import parse_qs, unquote
 
+from kernelship.project.git import GitError, remote_git
 from kernelship.project.sdist import SDIST_SUFFIXES
 from kernelship.system import terminal
 from kernelship.system.addresses import GIT, WEB, Address, parse_address, parse_location
-from kernelship.system.deadlines import git_deadline
 from kernelship.system.errors import InputError
-from kernelship.system.wording import printable, redact
 
 _WEB_PAGE = re.compile(r"(?P<path>/[^@]+?/[^@]+?)/(?:-/)?(?:tree|commit)/(?P<ref>[^/]+)/?(?P<folder>.*)")
 
@@ -78,32 +75,3 @@ class GitUrl:
             lacks = f"branch, tag or commit {self.ref!r}" if self.ref else "default branch"
             raise InputError(f"{self.address} has no {lacks}.") from None
         return "FETCH_HEAD"
-
-
-class GitError(InputError):
-    pass
-
-
-def shown(address: str) -> str:
-    return printable(redact(address))
-
-
-def remote_git(folder: Path, *arguments: str, trusted: bool = True) -> str:
-    """An address that a repository names, and not the user, isn't `trusted` to be a path on this machine."""
-    # GIT_DIR and its like would send the command to the user's repository.
-    local = "GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|OBJECT_DIRECTORY)"
-    env = {name: value for name, value in os.environ.items() if not re.fullmatch(local, name)}
-    env |= {"LC_ALL": "C", "GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1"}
-    env["GIT_PROTOCOL_FROM_USER"] = str(int(trusted))
-    env = git_deadline() | env
-    try:
-        answer = subprocess.run(
-            ["git", *arguments], cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except FileNotFoundError:
-        raise GitError("git is needed for this, and is not on PATH.") from None
-    if answer.returncode:
-        lines = os.fsdecode(answer.stderr).strip().splitlines()
-        cause = next((line for line in lines if line.startswith(("fatal:", "error:"))), " ".join(lines))
-        raise GitError(f"git {arguments[0]} failed: {shown(cause.partition(': ')[2] or cause).rstrip('.')}.")
-    return os.fsdecode(answer.stdout)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from kernelship.project import build_scripts
 from kernelship.project.data_sets import LARGEST_SOURCE
-from kernelship.project.history import History, git
+from kernelship.project.git import git
+from kernelship.project.history import History
 from kernelship.project.patches import apply_patch
 from kernelship.project.source_files import source_files
 from kernelship.system import terminal

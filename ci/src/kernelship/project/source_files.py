@@ -11,7 +11,7 @@ from pathlib import Path
 from posixpath import join
 
 from kernelship.project.data_sets import data_sets, unless_data_set
-from kernelship.project.history import git
+from kernelship.project.git import git
 from kernelship.project.submodules import missing_submodules
 from kernelship.system.errors import InputError
 from kernelship.system.wording import printable

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelship.project.history import git
-from kernelship.project.remote import GitError, remote_git, shown
+from kernelship.project.git import GitError, git, remote_git, shown
 from kernelship.system import terminal
 from kernelship.system.cache import Cache, Kind, default_root
 from kernelship.system.wording import printable

@@ -11,7 +11,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 from kernelship.project.config import LIST_KEYS, Config, parse_settings
-from kernelship.project.history import git
+from kernelship.project.git import git
 from kernelship.project.project import Origin, Project, with_paths_from
 from kernelship.project.remote import GitUrl, parse_source
 from kernelship.project.sdist import SDIST_SUFFIXES
