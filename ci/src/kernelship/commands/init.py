@@ -3,10 +3,9 @@
 import argparse
 import os
 import shlex
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from kernelship.init.settings import settings_change
+from kernelship.init.settings import found_config, settings_change
 from kernelship.init.workflow import (
     PLACEHOLDER,
     check_requirement,
@@ -15,9 +14,7 @@ from kernelship.init.workflow import (
     releases,
     workflow_changes,
 )
-from kernelship.project.config import Config
-from kernelship.project.folder_choice import NothingToBuildError
-from kernelship.project.project import Project, project_folder
+from kernelship.project.project import project_folder
 from kernelship.project.sdist import is_sdist
 from kernelship.system import machine, terminal
 from kernelship.system.errors import InputError
@@ -43,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     if args.kernelship is not None:
         check_requirement(args.kernelship)
     folder = project_folder(args.project).resolve()
-    settings = settings_change(folder, _config(folder), machine.RUNNING_PYTHON)
+    settings = settings_change(folder, found_config(folder), machine.RUNNING_PYTHON)
     caller, pipeline = workflow_changes(folder, args.kernelship or installed_from())
     changes = [settings, caller, pipeline]
     for change in changes:
@@ -81,21 +78,6 @@ def run(args: argparse.Namespace) -> int:
     where = "" if folder == Path.cwd() else f" {printable(shlex.quote(str(args.project)))}"
     console.print(f"Next: kernelship plan{where}, and then kernelship release{where}", soft_wrap=True)
     return 0
-
-
-def _config(folder: Path) -> Config:
-    """With the folders that were found as its `subdirectory`, so that the maintainer can choose."""
-    if (whole := Project.open(folder)).config.projects:
-        return whole.config
-    try:
-        first, *others = whole.extensions()
-    except NothingToBuildError as error:
-        if len(error.below) != 1 or error.folder != folder:
-            raise
-        config = Project.load(folder / error.below[0]).config
-        return replace(config, subdirectories=(PurePosixPath(error.below[0]),))
-    found = (project.extension.path for project in (first, *others) if project.folder == folder)
-    return replace(first.config, subdirectories=tuple(found))
 
 
 def _shown(path: Path) -> str:

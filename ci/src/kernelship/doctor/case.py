@@ -263,6 +263,11 @@ class Case:
         return sorted({capability for gpu in self.gpus for capability in gpu.capabilities})
 
     @property
+    def oldest_level(self) -> CudaVersion | None:
+        """The oldest that the driver could be."""
+        return self.driver.levels[0] if self.driver else None
+
+    @property
     def is_rocm(self) -> bool:
         """Beside one of NVIDIA's GPUs, a torch for ROCm is a fault like any other."""
         return not self.capabilities and (self.clues.rocm or any(torch.rocm for torch in self.torches))

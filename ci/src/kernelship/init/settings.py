@@ -3,12 +3,30 @@
 import json
 import tomllib
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 from kernelship.facts import torch_releases
 from kernelship.grid.selection import default_python
 from kernelship.init.changes import Change
 from kernelship.project.config import OWN_FILE, Config, pyproject_in
+from kernelship.project.folder_choice import NothingToBuildError
+from kernelship.project.project import Project
+
+
+def found_config(folder: Path) -> Config:
+    """With the folders that were found as its `subdirectory`, so that the maintainer can choose."""
+    if (whole := Project.open(folder)).config.projects:
+        return whole.config
+    try:
+        first, *others = whole.extensions()
+    except NothingToBuildError as error:
+        if len(error.below) != 1 or error.folder != folder:
+            raise
+        config = Project.load(folder / error.below[0]).config
+        return replace(config, subdirectories=(PurePosixPath(error.below[0]),))
+    found = (project.extension.path for project in (first, *others) if project.folder == folder)
+    return replace(first.config, subdirectories=tuple(found))
 
 
 def settings_change(folder: Path, config: Config, running_python: str) -> Change:

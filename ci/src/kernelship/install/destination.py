@@ -22,7 +22,7 @@ from kernelship.doctor.local.environment import (
 )
 from kernelship.doctor.local.installed_torch import InstalledTorch
 from kernelship.doctor.local.loader import Loader
-from kernelship.facts import CudaVersion, Platform, Target, toolkits
+from kernelship.facts import Platform, Target, toolkits
 from kernelship.facts.platforms import native_platform
 from kernelship.grid.arch_choice import choose_targets
 from kernelship.grid.cells import Cell, TorchSource
@@ -95,11 +95,6 @@ def find_destination(prefix: Path | None, gpus: Sequence[str], driver: str | Non
     )
 
 
-def driver_level(case: Case) -> CudaVersion | None:
-    """The oldest that the driver could be."""
-    return case.driver.levels[0] if case.driver else None
-
-
 def python_of(prefix: Path | None) -> UserPython:
     if prefix and prefix.is_file() and os.access(prefix, os.X_OK):
         return UserPython.ask(prefix.absolute())
@@ -151,7 +146,7 @@ def _where_torch_runs(case: Case, remarks: Remarks) -> Case:
         return replace(case, gpus=usable)
     if diagnosis.findings:
         raise KernelshipError(_with_fix(case, diagnosis.findings[0]))
-    if not judging.runs_in(case, torch, driver_level(case)):
+    if not judging.runs_in(case, torch, case.oldest_level):
         # A name such as "Titan" stands for several GPUs, and torch has code for only some.
         raise InputError(asked.questions[0])
     return case
@@ -174,7 +169,7 @@ def _recipe(case: Case, platform: Platform) -> Recipe:
         raise KernelshipError(
             f"nothing can be built for {torch}: {too_old_to_fetch(torch.cuda, torch.version)}."
         )
-    found = recipe(case, None, torch, driver_level(case), among=fetchable)
+    found = recipe(case, None, torch, case.oldest_level, among=fetchable)
     if not found:
         gpus = " and ".join(dict.fromkeys(map(str, case.gpus)))
         raise KernelshipError(

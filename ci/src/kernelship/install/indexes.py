@@ -10,7 +10,7 @@ from kernelship.catalog.manifest import Artifact
 from kernelship.compat import Support
 from kernelship.doctor.case import Gpu
 from kernelship.doctor.choose.wheel import Index
-from kernelship.install.destination import Destination, driver_level
+from kernelship.install.destination import Destination
 from kernelship.system.addresses import Address, parse_location
 from kernelship.system.cache import Cache
 from kernelship.toolchain.downloads import fetch_file
@@ -40,7 +40,7 @@ class Published:
             each for each in wheels if each.python in (None, cell.python) and each.platform == cell.platform
         ]
         narrowed = replace(self.index, manifest=replace(self.index.manifest, artifacts=tuple(ours)))
-        wheel = narrowed.wheel(case, None, driver_level(case), destination.torch) if ours else None
+        wheel = narrowed.wheel(case, None, case.oldest_level, destination.torch) if ours else None
         if not wheel or wheel.support is Support.PARTLY:
             return None
         return next(each for each in ours if each.requirement == wheel.requirement and each.yanked is None)

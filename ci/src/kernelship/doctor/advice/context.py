@@ -26,8 +26,7 @@ class FixContext:
     @property
     def level(self) -> CudaVersion | None:
         """The driver that a fix must run under: the oldest that it could be, once it has every GPU."""
-        last = last_level(self.case)
-        level = self.case.driver.levels[0] if self.case.driver else None
+        last, level = last_level(self.case), self.case.oldest_level
         return min(level, last) if level and last else level
 
     @cached_property
