@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from threading import Barrier, BrokenBarrierError, Lock
 
@@ -16,7 +17,7 @@ from operators import measure
 from operators.case import Case
 from operators.report import OURS, Result, show, summarise
 
-GROUPS = "overhead", "clouds", "depth", "openpose", "voting", "deformable"
+GROUPS = "overhead", "clouds", "earth_mover", "depth", "openpose", "voting", "deformable"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,7 @@ def own_cases(args: argparse.Namespace, team: Team) -> Iterator[tuple[int, Case]
 
 
 def warm_up(case: Case) -> Result:
+    print(f"preparing {case.name}", file=sys.stderr, flush=True)
     ours = case.ours()
     theirs = {name: peer() for name, peer in case.peers.items()}
     differences = (
@@ -74,13 +76,11 @@ def work(args: argparse.Namespace, team: Team) -> dict[int, Result]:
                 result.wall_ms = measure.wall_ms(each, samples=21 if result.case.in_wall_time else 3)
         team.ready.wait()
         # The profiler takes seconds to start.
-        measure.kernel_ms(lambda: torch.zeros(1, device="cuda"), 1)
+        measure.kernel_ms([lambda: torch.zeros(1, device="cuda")], nullcontext())
         team.ready.wait()
-        with team.turn:
-            for result, each in calls:
-                result.kernels = {
-                    name: measure.kernel_ms(call, result.wall_ms[name]) for name, call in each.items()
-                }
+        kernels = iter(measure.kernel_ms([call for _, each in calls for call in each.values()], team.turn))
+        for result, each in calls:
+            result.kernels = {name: next(kernels) for name in each}
     except BaseException:
         team.ready.abort()
         raise

@@ -1,4 +1,4 @@
-"""PointFlow's distances, on clouds of many sizes and kinds. The peers are compiled, and store no matrix."""
+"""Nearest neighbours, on clouds of many sizes and kinds. The peers are compiled, and store no matrix."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from torch import Tensor
 
 import ops
 
-from .case import INSTRUCTIONS_PER_MS, Case, compiled, describe, forward, memory_ms, with_backward
+from .case import INSTRUCTIONS_PER_MS, Case, compiled, describe, forward, with_backward
 
 # Each makes a pair of clouds from two that are uniform in the unit cube.
 KINDS: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
@@ -26,6 +26,7 @@ KINDS: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
     "bfloat16": lambda a, b: (a.bfloat16(), b.bfloat16()),
     "a NaN": lambda a, b: (a, torch.cat([b[:, :1] * torch.nan, b[:, 1:]], 1)),
 }
+USUAL = "uniform", "all equal", "one nearly collapsed"
 
 
 def clouds(shape: Sequence[int], kind: str) -> list[Tensor]:
@@ -33,23 +34,23 @@ def clouds(shape: Sequence[int], kind: str) -> list[Tensor]:
     return [each.requires_grad_() for each in pair]
 
 
-def _planes(cloud: Tensor) -> Tensor:
+def planes_of(cloud: Tensor) -> Tensor:
     """(3,B,N), so that the compiled reductions read consecutive addresses."""
     return cloud.detach().permute(2, 0, 1).contiguous().float()
 
 
-def _differences(own: Tensor, other: Tensor) -> tuple[list[Tensor], Tensor]:
+def differences_of(own: Tensor, other: Tensor) -> tuple[list[Tensor], Tensor]:
     x, y, z = (own[axis, :, :, None] - other[axis, :, None] for axis in range(3))
     return [x, y, z], x * x + y * y + z * z
 
 
 def _nearest(own: Tensor, other: Tensor) -> Tensor:
-    return _differences(own, other)[1].amin(2)
+    return differences_of(own, other)[1].amin(2)
 
 
 def peer_nn_distance(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The distances alone: it is spared the indices that a backward pass needs."""
-    a, b = _planes(a), _planes(b)
+    a, b = planes_of(a), planes_of(b)
     return compiled(_nearest)(a, b), compiled(_nearest)(b, a)
 
 
@@ -60,7 +61,7 @@ def _both_nearest(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _chosen(own: Tensor, other: Tensor) -> Tensor:
-    return _differences(own, other)[1].argmin(2)
+    return differences_of(own, other)[1].argmin(2)
 
 
 def _distance_to(own: Tensor, other: Tensor, index: Tensor) -> Tensor:
@@ -68,67 +69,11 @@ def _distance_to(own: Tensor, other: Tensor, index: Tensor) -> Tensor:
 
 
 def peer_nn_distance_with_gradients(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    first, second = _planes(a), _planes(b)
+    first, second = planes_of(a), planes_of(b)
     return (
         compiled(_distance_to)(a, b, compiled(_chosen)(first, second)),
         compiled(_distance_to)(b, a, compiled(_chosen)(second, first)),
     )
-
-
-def _pulls(differences: list[Tensor], squared: Tensor, mass: Tensor) -> Tensor:
-    weight = mass * squared.clamp(min=1e-20).rsqrt()
-    return torch.stack([(weight * each).sum(2) for each in differences])
-
-
-def _accept(
-    b: Tensor, a: Tensor, decay: Tensor, u: Tensor, capacity: Tensor, grad: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    differences, squared = _differences(b, a)
-    offers = (decay * squared).exp2() * u[:, None]
-    offered = capacity * offers.sum(2)
-    v = capacity * (capacity / (offered + 1e-9)).clamp(max=1)
-    grad = None if grad is None else grad + v * _pulls(differences, squared, offers)
-    return v, (capacity - offered).clamp(min=0), grad
-
-
-def _offer(a: Tensor, b: Tensor, decay: Tensor, supply: Tensor, capacity: Tensor) -> Tensor:
-    return supply / (1e-9 + ((decay * _differences(a, b)[1]).exp2() * capacity[:, None]).sum(2))
-
-
-def _settle(
-    a: Tensor,
-    b: Tensor,
-    decay: Tensor,
-    u: Tensor,
-    v: Tensor,
-    supply: Tensor,
-    capacity: Tensor,
-    grad: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
-    """Also makes the next round's offers, whose affinity is the fourth root of this round's."""
-    differences, squared = _differences(a, b)
-    following = (decay / 4 * squared).exp2()
-    taken = following.square().square() * v[:, None]
-    supply = (supply - u * taken.sum(2)).clamp(min=0)
-    offers = supply / (1e-9 + (following * capacity[:, None]).sum(2))
-    grad = None if grad is None else grad + u * _pulls(differences, squared, taken)
-    return offers, supply, u * (taken * squared * squared.clamp(min=1e-20).rsqrt()).sum(2), grad
-
-
-def peer_match_cost(a: Tensor, b: Tensor, *, backward: bool) -> tuple[Tensor, ...]:
-    """Adds up the gradients during the rounds, as ops does."""
-    n, m = a.shape[1], b.shape[1]
-    a, b = a.detach().float(), b.detach().float()
-    supply, capacity = a.new_full(a.shape[:2], max(1, m // n)), b.new_full(b.shape[:2], max(1, n // m))
-    a, b, costs = _planes(a), _planes(b), torch.zeros_like(supply)
-    grad_a, grad_b = (torch.zeros_like(each) if backward else None for each in (a, b))
-    decays = [a.new_full((1,), -1.44269504 * 4.0**power) for power in range(7, -2, -1)]
-    u = compiled(_offer)(a, b, decays[0], supply, capacity)
-    for decay in decays:
-        v, capacity, grad_b = compiled(_accept)(b, a, decay, u, capacity, grad_b)
-        u, supply, paid, grad_a = compiled(_settle)(a, b, decay, u, v, supply, capacity, grad_a)
-        costs += paid
-    return costs.sum(1), *(each.permute(1, 2, 0) for each in (grad_a, grad_b) if each is not None)
 
 
 def nearest_cases(
@@ -163,63 +108,11 @@ def nearest_cases(
         )
 
 
-def earth_mover_cases(
-    shape: tuple[int, int, int], kinds: Sequence[str], trained: Sequence[str]
-) -> Iterator[Case]:
-    """The limits are those of visiting all pairs, scaled from 32×2048×2048."""
-    name, size = f"earth mover's {describe(shape)}", shape[0] * shape[1] * shape[2] / 2**27
-    for kind in kinds:
-        inputs = clouds(shape, kind)
-        yield Case(
-            name=f"{name}, {kind}",
-            sweep="earth mover's, forward",
-            ours=partial(forward, lambda a, b: [ops.match_cost(a, b)], inputs),
-            peers={"compiled": partial(peer_match_cost, *inputs, backward=False)},
-            tolerance=1e-2 if kind == "bfloat16" else 1e-3,
-            limit_ms=0.64 * size,
-            max_megabytes=20,
-        )
-    for kind in trained:
-        inputs = clouds(shape, kind)
-        yield Case(
-            name=f"{name} with backward, {kind}",
-            sweep="earth mover's, with backward",
-            ours=partial(with_backward, ops.match_cost, inputs, torch.ones(shape[0], device="cuda")),
-            peers={"compiled": partial(peer_match_cost, *inputs, backward=True)},
-            tolerance=1e-2,
-            limit_ms=0.85 * size,
-            target_ms=0.487 if (shape, kind) == ((32, 2048, 2048), "uniform") else None,
-            max_megabytes=20,
-        )
-
-
-def _price(a: Tensor, b: Tensor, match: Tensor) -> Tensor:
-    return (match * _differences(b, a)[1].sqrt()).sum(2).sum(1)
-
-
-def given_match_case(shape: tuple[int, int, int]) -> Case:
-    a, b = (each.detach() for each in clouds(shape, "uniform"))
-    match = ops.ApproxMatch(a, b)[0]
-    return Case(
-        name=f"cost of a given match {describe(shape)}",
-        sweep="cost of a given match",
-        ours=partial(ops.MatchCost, a, b, match),
-        peers={"compiled": lambda: compiled(_price)(_planes(a), _planes(b), match)},
-        limit_ms=memory_ms(match),
-    )
-
-
 def cases() -> Iterator[Case]:
-    usual, finite = ["uniform", "all equal", "one nearly collapsed"], list(KINDS)[:-1]
-    yield from earth_mover_cases((32, 2048, 2048), finite, usual)
-    yield from earth_mover_cases((32, 128, 128), usual, usual)
-    for shape in (1, 2048, 2048), (32, 512, 512), (2, 8192, 2048):
-        yield from earth_mover_cases(shape, usual, [])
     for shape in (32, 2048, 2048), (1, 100_000, 100_000):
         yield from nearest_cases(shape, list(KINDS), ["uniform", "all equal", "one collapsed"])
-    yield from nearest_cases((8, 1024, 1024), usual, ["uniform"])
+    yield from nearest_cases((8, 1024, 1024), USUAL, ["uniform"])
     for shape in (1, 128, 128), (4096, 32, 32), (256, 512, 512), (1, 2048, 2048), (4, 2048, 16384):
-        yield from nearest_cases(shape, usual, [])
+        yield from nearest_cases(shape, USUAL, [])
     for shape in (1, 128, 100_000), (1, 10_000, 10_000):
-        yield from nearest_cases(shape, usual, [])
-    yield from map(given_match_case, [(1, 2048, 2048), (16, 2048, 2048)])
+        yield from nearest_cases(shape, USUAL, [])

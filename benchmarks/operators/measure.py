@@ -1,13 +1,17 @@
 """GPU time, wall time and peak memory of one call."""
 
 import statistics
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 Call = Callable[[], object]
+RUNS = 15
+# The kernel that marks the end of each run.
+SLEEP = "spin_kernel"
 
 
 def peak_megabytes(call: Call) -> float:
@@ -25,20 +29,28 @@ def wall_ms(calls: Mapping[str, Call], samples: int) -> dict[str, float]:
     return {name: statistics.median(each[name] for each in rounds) for name in calls}
 
 
-def kernel_ms(call: Call, wall: float) -> dict[str, float]:
-    """The time of each kernel, copy and memset. Launches stay slower once the profiler has run."""
-    repeats = max(1, min(10, int(3 / wall)))
-    call()
-    torch.cuda.synchronize()
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        _time(call, repeats)
-    kernels: Counter[str] = Counter()
-    for event in profiler.events():
-        if event.device_type == torch.autograd.DeviceType.CUDA:
-            kernels[event.name] += event.device_time / 1000 / repeats
-    if not kernels:
-        raise RuntimeError("The profiler saw nothing run on the GPU.")
-    return dict(kernels)
+def kernel_ms(calls: Sequence[Call], turn: AbstractContextManager[object]) -> list[dict[str, float]]:
+    """For each call, the time of each kernel, copy and memset, in the median one of several runs.
+
+    It uses the GPU only within `turn`. Launches stay slower once the profiler has run.
+    """
+    with turn, profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        for call in calls:
+            for _ in range(RUNS):
+                call()
+                torch.cuda._sleep(0)
+        torch.cuda.synchronize()
+    events = [each for each in profiler.events() if each.device_type == torch.autograd.DeviceType.CUDA]
+    runs: list[defaultdict[str, float]] = [defaultdict(float)]
+    for event in sorted(events, key=lambda each: each.time_range.start):
+        if SLEEP in event.name:
+            runs.append(defaultdict(float))
+        else:
+            runs[-1][event.name] += event.device_time / 1000
+    if runs.pop() or len(runs) != RUNS * len(calls) or not all(runs):
+        raise RuntimeError("The profiler did not see every call run on the GPU.")
+    by_call = (runs[first : first + RUNS] for first in range(0, len(runs), RUNS))
+    return [dict(sorted(each, key=lambda run: sum(run.values()))[RUNS // 2]) for each in by_call]
 
 
 def _time(call: Call, repeats: int) -> float:

@@ -21,10 +21,16 @@ def calls() -> Iterator[tuple[str, Callable[..., Any], Sequence[Tensor], int]]:
     direct, coords, hypotheses = rand(8, 2, 2), rand(8, 2), rand(4, 2, 2)
     pairs = torch.ones(4, 2, 2, dtype=torch.int32, device="cuda")
     inliers = torch.zeros(4, 2, 8, dtype=torch.uint8, device="cuda")
+    few, match, indices, grads = cloud[:, :2], rand(1, 8, 8), pairs.new_zeros(1, 8), rand(1, 8)
     yield "max_pool2d", lambda x: ops.max_pool2d(x, 2, 2), [image], 1
     yield "heatmap_nms", ops.heatmap_nms, [image], 0
     yield "nn_distance", ops.nn_distance, [cloud, cloud], 2
-    yield "match_cost", ops.match_cost, [cloud[:, :2], cloud[:, :2]], 2
+    yield "match_cost", ops.match_cost, [few, few], 2
+    yield "NNDistance", ops.NNDistance, [cloud, cloud], 0
+    yield "NNDistanceGrad", ops.NNDistanceGrad, [cloud, cloud, indices, indices, grads, grads], 0
+    yield "ApproxMatch", ops.ApproxMatch, [few, few], 0
+    yield "MatchCost", ops.MatchCost, [cloud, cloud, match], 0
+    yield "MatchCostGrad", ops.MatchCostGrad, [cloud, cloud, match], 0
     yield "reprojection_loss", ops.reprojection_loss, [image, image], 1
     yield "SSIM", ops.SSIM(), [image, image], 1
     yield "BackprojectDepth", ops.BackprojectDepth(1, 8, 8), [depth, eye], 1

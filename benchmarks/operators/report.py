@@ -60,13 +60,15 @@ def summarise(results: Sequence[Result]) -> list[str]:
     misses = [f"{each.case.name}: {miss}" for each in results for miss in each.misses()]
     print(f"\n{'':<48}{'':>6}{'times the best peer':>22}{'times the limit':>22}")
     print(f"{'':<48}{'cases':>6}{'mean':>14}{'worst':>8}{'mean':>14}{'worst':>8}")
-    for sweep, members in sweeps.items():
+    in_gpu_time = [each for each in results if not each.case.in_wall_time]
+    totals = {"all that are compared in GPU time": in_gpu_time} if in_gpu_time else {}
+    for sweep, members in (sweeps | totals).items():
         ratios = [each.ratio for each in members if each.ratio]
         gaps = [each.gpu_ms() / each.case.limit_ms for each in members if each.case.limit_ms]
         speed = f"{geometric_mean(ratios):14.2f}{min(ratios):8.2f}" if ratios else f"{'not checked':>22}"
         room = f"{geometric_mean(gaps):14.1f}{max(gaps):8.1f}" if gaps else ""
         print(f"{sweep:<48}{len(members):>6}{speed}{room}")
         target = members[0].case.target_mean
-        if target and ratios and geometric_mean(ratios) < target:
+        if sweep in sweeps and target and ratios and geometric_mean(ratios) < target:
             misses.append(f"{sweep}: a geometric mean of {geometric_mean(ratios):.2f}, target {target:g}")
     return misses
