@@ -53,7 +53,7 @@ struct Round {
 struct AuctionArguments {
   Party parties[2];
   float* costs;      // by cloud and slot of the sources
-  Floats<1> totals;  // by cloud
+  Floats<1> totals;  // by cloud, or absent
   Round round;
 };
 
@@ -69,8 +69,9 @@ struct SumArguments {
 
 struct ExpandArguments {
   Floats<3> a, b;
-  View<const float, 3> u, v;
+  View<float, 3> u, v;
   Floats<3> match;
+  Floats<2> spare;  // PointFlow's scratch, which is set to zero
 };
 
 struct PriceArguments {
@@ -80,10 +81,16 @@ struct PriceArguments {
   float* costs;           // one for each block
 };
 
-struct PullArguments {
+struct PullSide {
   Floats<3> own, other;
   Floats<3> match;  // by cloud, own point and other point
-  View<float, 3> grad;
+  Floats<3> grad;
+};
+
+// The columns are the match's denser axis, along which a warp's lanes run.
+struct PullArguments {
+  PullSide columns, rows;
+  int64_t column_blocks;
 };
 
 OPS_INLINE constexpr int pulled_per_block(bool lanes_along_own) {

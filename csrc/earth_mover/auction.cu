@@ -181,7 +181,7 @@ OPS_KERNEL __launch_bounds__(kMaxSortThreads, 1) auction_whole(AuctionArguments 
     args.parties[kSources].grad.data ? settle<kWhole, true>(args, round) : settle<kWhole, false>(args, round);
   }
   __syncthreads();
-  add_up(costs, sources, args.totals);
+  if (args.totals.data) add_up(costs, sources, args.totals);
 }
 
 OPS_KERNEL __launch_bounds__(kMaxSortThreads) add_costs(const SumArguments args) {

@@ -10,14 +10,14 @@ OPS_MODULE(earth_mover_match);
 
 using Input = Floats<3>;
 using Output = View<float, 3>;
+using Bytes = View<uint8_t, 1>;
 
-Party make_party(const Input& own, const Input& other, const std::optional<Output>& grad,
-                 const std::optional<Output>& weights) {
+Party make_party(const Input& own, const Input& other, const Output& grad, const Output& weights) {
   Party party{};
   party.input = own;
   party.initial_stock = std::max<int64_t>(1, other.size[1] / own.size[1]);
-  party.grad = or_absent(grad);
-  party.weights = or_absent(weights);
+  party.grad = grad;
+  party.weights = weights;
   return party;
 }
 
@@ -52,13 +52,11 @@ void add_costs(Gpu& gpu, const SumArguments& args) {
   gpu.launch({earth_mover_auction, "add_costs"}, {args.totals.size[0], sort_threads(args.count)}, args);
 }
 
-// Everything after a and b is contiguous. Without scratch space, a block runs each cloud's rounds.
-void auction(Gpu& gpu, Input a, Input b, std::optional<View<uint8_t, 1>> scratch, Floats<1> totals,
-             std::optional<Output> grad_a, std::optional<Output> grad_b, std::optional<Output> u,
-             std::optional<Output> v) {
-  const int64_t batch = a.size[0], n = a.size[1], m = b.size[1];
-  AuctionArguments args{
-      {make_party(a, b, grad_a, u), make_party(b, a, grad_b, v)}, nullptr, totals, {0, decay_in(0)}};
+// Without scratch space, a block runs each cloud's rounds. The totals may be absent.
+void auction(Gpu& gpu, const Party& sources, const Party& sinks, const std::optional<Bytes>& scratch,
+             const Floats<1>& totals) {
+  const int64_t batch = sources.input.size[0], n = sources.input.size[1], m = sinks.input.size[1];
+  AuctionArguments args{{sources, sinks}, nullptr, totals, {0, decay_in(0)}};
   const auto run = [&](const std::string& kernel, const Launch& shape) {
     gpu.launch({earth_mover_auction, kernel}, shape, args);
   };
@@ -82,17 +80,29 @@ void auction(Gpu& gpu, Input a, Input b, std::optional<View<uint8_t, 1>> scratch
   for (int round = 0; round < kAuctionRounds; ++round) {
     args.round = {round, decay_in(round)};
     if (round > 0 && drops) run("auction_drop_full", {batch, sort_threads(m)});
-    sweep(grad_b ? "auction_accept_grad" : "auction_accept", by_sink);
-    sweep(grad_a ? "auction_settle_grad" : "auction_settle", by_source);
+    sweep(sinks.grad.data ? "auction_accept_grad" : "auction_accept", by_sink);
+    sweep(sources.grad.data ? "auction_settle_grad" : "auction_settle", by_source);
   }
-  add_costs(gpu, {args.costs, n, slots, totals});
+  if (totals.data) add_costs(gpu, {args.costs, n, slots, totals});
 }
 
-void expand_match(Gpu& gpu, Input a, Input b, View<const float, 3> u, View<const float, 3> v,
-                  Floats<3> match) {
+// The gradients are contiguous.
+void match_cost(Gpu& gpu, Input a, Input b, std::optional<Bytes> scratch, Floats<1> totals,
+                std::optional<Output> grad_a, std::optional<Output> grad_b) {
+  auction(gpu, make_party(a, b, or_absent(grad_a), {}), make_party(b, a, or_absent(grad_b), {}), scratch,
+          totals);
+}
+
+// `weights` is (B, rounds, N + M), for those of the sources and then those of the sinks.
+void approx_match(Gpu& gpu, Input a, Input b, std::optional<Bytes> scratch, Output weights, Floats<3> match,
+                  Floats<2> spare) {
+  Output of_sinks = weights;
+  of_sinks.data += a.size[1];
+  auction(gpu, make_party(a, b, {}, weights), make_party(b, a, {}, of_sinks), scratch, {});
   const Extent grid(ceil_div(a.size[1], kMatchThreads), std::min(ceil_div(b.size[1], kMatchRows), kMaxGridYZ),
                     std::min(a.size[0], kMaxGridYZ));
-  gpu.launch({earth_mover_match, "expand_match"}, {grid, kMatchThreads}, ExpandArguments{a, b, u, v, match});
+  gpu.launch({earth_mover_match, "expand_match"}, {grid, kMatchThreads},
+             ExpandArguments{a, b, weights, of_sinks, match, spare});
 }
 
 // The cost is symmetric, so the clouds may be in either order. The match's columns should be its denser axis.
@@ -107,19 +117,21 @@ void price_match(Gpu& gpu, Input of_rows, Input of_columns, Input match, View<fl
   add_costs(gpu, {costs.data, blocks, blocks, totals});
 }
 
-void pull_by_match(Gpu& gpu, Input own, Input other, Input match, Output grad) {
-  // A warp's lanes run along whichever axis of the match is the denser.
-  const bool lanes_along_own = match.stride[1] < match.stride[2];
-  const Extent grid(ceil_div(own.size[1], pulled_per_block(lanes_along_own)),
-                    std::min(own.size[0], kMaxGridYZ));
-  gpu.launch({earth_mover_match, lanes_along_own ? "pull_columns" : "pull_rows"}, {grid, kMatchThreads},
-             PullArguments{own, other, match, grad});
+void pull_by_match(Gpu& gpu, Input a, Input b, Input match, Floats<3> grad_a, Floats<3> grad_b) {
+  PullSide columns{a, b, match, grad_a}, rows{b, a, match, grad_b};
+  std::swap(columns.match.size[1], columns.match.size[2]);
+  std::swap(columns.match.stride[1], columns.match.stride[2]);
+  if (match.stride[1] < match.stride[2]) std::swap(columns, rows);
+  const int64_t column_blocks = ceil_div(columns.own.size[1], pulled_per_block(true));
+  const Extent grid(column_blocks + ceil_div(rows.own.size[1], pulled_per_block(false)),
+                    std::min(a.size[0], kMaxGridYZ));
+  gpu.launch({earth_mover_match, "pull"}, {grid, kMatchThreads}, PullArguments{columns, rows, column_blocks});
 }
 
 }  // namespace
 
-OPS_ENTRY(auction);
-OPS_ENTRY(expand_match);
+OPS_ENTRY(match_cost);
+OPS_ENTRY(approx_match);
 OPS_ENTRY(price_match);
 OPS_ENTRY(pull_by_match);
 

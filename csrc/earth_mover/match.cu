@@ -5,7 +5,8 @@
 
 namespace ops {
 
-// A thread per column of a few rows, whose sinks wait in shared memory. Nine exponentials a pair bound it.
+// A thread per column of a few rows, whose sinks wait in shared memory. Arithmetic bounds it. A round's
+// affinity is the fourth power of the next round's, which spares four of the nine exponentials.
 OPS_KERNEL __launch_bounds__(kMatchThreads) expand_match(const ExpandArguments args) {
   struct alignas(16) Sink {
     float3 point;
@@ -15,6 +16,10 @@ OPS_KERNEL __launch_bounds__(kMatchThreads) expand_match(const ExpandArguments a
   const int64_t n = args.a.size[1], m = args.b.size[1], k = grid_thread();
 
   for (int64_t cloud = blockIdx.z; cloud < args.a.size[0]; cloud += gridDim.z) {
+    for (int64_t i = blockIdx.y * grid_threads() + k; i < args.spare.size[1];
+         i += gridDim.y * grid_threads()) {
+      write(0, args.spare, cloud, i);
+    }
     const float3 source = point_at(args.a[cloud], min(k, n - 1));
     float u[kAuctionRounds];
 #pragma unroll
@@ -34,10 +39,12 @@ OPS_KERNEL __launch_bounds__(kMatchThreads) expand_match(const ExpandArguments a
       for (int row = 0; row < rows && k < n; ++row) {
         const Sink sink = sinks[row];
         const Pair pair(source, sink.point);
-        float mass = 0;
+        float mass = 0, affinity = 0;
 #pragma unroll
-        for (int round = 0; round < kAuctionRounds; ++round) {
-          mass += pair.affinity(decay_in(round)) * u[round] * sink.v[round];
+        for (int round = kAuctionRounds - 1; round >= 0; --round) {
+          affinity =
+              round % 2 ? (affinity * affinity) * (affinity * affinity) : pair.affinity(decay_in(round));
+          mass += affinity * u[round] * sink.v[round];
         }
         write(mass, args.match, cloud, first + row, k);
       }
@@ -81,14 +88,14 @@ OPS_KERNEL __launch_bounds__(kMatchThreads, 4) price_float32(PriceArguments args
 // The gradient of each point of one cloud. Several threads share a point, and add their sums in a fixed
 // order. The other cloud passes through shared memory, so reading the match bounds it.
 template <bool kLanesAlongOwn>
-OPS_INLINE void pull(const PullArguments& args) {
+OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
   constexpr int kPoints = pulled_per_block(kLanesAlongOwn), kParts = kMatchThreads / kPoints;
   constexpr int kInFlight = 32, kTile = kInFlight * kParts;
   __shared__ float4 others[kTile];
   __shared__ float shares[3][kMatchThreads];
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
   const int point = kLanesAlongOwn ? lane : warp, part = kLanesAlongOwn ? warp : lane;
-  const int64_t index = int64_t(blockIdx.x) * kPoints + point;
+  const int64_t index = block * kPoints + point;
   const bool inside = index < args.own.size[1];
 
   for (int64_t cloud = blockIdx.y; cloud < args.own.size[0]; cloud += gridDim.y) {
@@ -123,12 +130,16 @@ OPS_INLINE void pull(const PullArguments& args) {
       float total = 0;
 #pragma unroll 1
       for (int each = 0; each < kParts; ++each) total += shares[part][each * kPoints + point];
-      args.grad(cloud, index, part) = total;
+      write(total, args.grad, cloud, index, part);
     }
   }
 }
 
-OPS_KERNEL __launch_bounds__(kMatchThreads, 4) pull_rows(const PullArguments args) { pull<false>(args); }
-OPS_KERNEL __launch_bounds__(kMatchThreads, 4) pull_columns(const PullArguments args) { pull<true>(args); }
+// Both gradients of a cloud are computed at about the same time, so its match is mostly read from memory
+// once.
+OPS_KERNEL __launch_bounds__(kMatchThreads, 4) pull(const PullArguments args) {
+  if (blockIdx.x < args.column_blocks) return pull_side<true>(args.columns, blockIdx.x);
+  pull_side<false>(args.rows, blockIdx.x - args.column_blocks);
+}
 
 }  // namespace ops

@@ -1,10 +1,11 @@
 // Calls an entry with a tuple of Python objects. This is the only way in from Python, and what a small call
 // spends here counts: torch's dispatcher would take four times as long to hand over the same arguments.
 //
-// It asks a tensor only what any Python code may ask, through the stable part of CPython's API. So it needs
-// the headers of neither, and one build serves every torch and every Python.
+// It asks a tensor only what any Python code may ask, through the stable part of CPython's API, or else
+// through DLPack. So it needs no headers of theirs, and one build serves every torch and every Python.
 #include <vector>
 
+#include "launcher/dlpack.h"
 #include "launcher/entry.h"
 
 namespace ops {
@@ -44,6 +45,7 @@ struct Python {
   Object (*text)(const char*) = Found{find("PyBytes_FromString")};
   Object (*new_builtin)(const void* definition, Object self,
                         Object module) = Found{find("PyCFunction_NewEx")};
+  void* (*open_capsule)(Object, const char* name) = Found{find("PyCapsule_GetPointer")};
   Object (*pending_error)() = Found{find("PyErr_Occurred")};
   void (*retain)(Object) = Found{find("Py_IncRef")};
   void (*release)(Object) = Found{find("Py_DecRef")};
@@ -52,9 +54,17 @@ struct Python {
 
   Object none = item(given, 0), int_type = item(given, 1), float_type = item(given, 2);
   Object tensor_type = item(given, 3), dtypes = item(given, 4), is_negated = item(given, 5);
-  Object current_stream = item(given, 6);
+  Object current_stream = item(given, 6), parameter_type = item(given, 7);
+  const dlpack::Api* exchange = usable(item(given, 8));
   Object data_ptr = name("data_ptr"), shape = name("shape"), stride = name("stride"), dtype = name("dtype");
   Object get_device = name("get_device"), clone = name("clone");
+
+  const dlpack::Api* usable(Object capsule) const {
+    if (capsule == none) return nullptr;
+    const auto* api = static_cast<const dlpack::Api*>(open_capsule(capsule, dlpack::kCapsuleName));
+    while (api && api->major_version != dlpack::kMajorVersion) api = api->older;
+    return api && api->describe ? api : nullptr;
+  }
 };
 
 std::optional<Python> python;
@@ -88,7 +98,7 @@ class Reader {
       kinds_ += 'n';
     } else if (python->is_subtype(type, python->tensor_type)) {
       kinds_ += 't';
-      read_tensor(argument);
+      read_tensor(argument, type);
     } else if (python->is_subtype(type, python->int_type)) {
       read_integer(argument);
     } else if (python->is_subtype(type, python->float_type)) {
@@ -105,13 +115,10 @@ class Reader {
     integers_.push_back(integer(value));
   }
 
-  void read_tensor(Object tensor) {
-    const int32_t device = integer(ask(tensor, python->get_device));
-    if (!tensors_.empty() && device != device_) {
-      throw std::invalid_argument("the tensors are on different devices");
-    }
-    device_ = device;
-    OpsTensor described = describe(tensor);
+  void read_tensor(Object tensor, Object type) {
+    // A subclass may answer for itself.
+    const bool plain = type == python->tensor_type || type == python->parameter_type;
+    OpsTensor described = python->exchange && plain ? describe_by_dlpack(tensor) : describe(tensor);
     // Two kinds of tensor don't hold their values: a lazy negation, and the zeros that autograd may pass.
     const int64_t* const sizes = described.sizes;
     const bool hollow = !described.data && !std::count(sizes, sizes + described.rank, 0);
@@ -122,19 +129,43 @@ class Reader {
   }
 
   OpsTensor describe(Object tensor) {
-    OpsTensor described;
-    described.data = reinterpret_cast<void*>(integer(ask(tensor, python->data_ptr)));
+    const int32_t device = integer(ask(tensor, python->get_device));
+    void* const data = reinterpret_cast<void*>(integer(ask(tensor, python->data_ptr)));
     const Object sizes = own(python->attribute(tensor, python->shape)), strides = ask(tensor, python->stride);
-    described.rank = python->length(sizes);
-    if (described.rank > kMaxRank) throw std::invalid_argument("a tensor has too many dimensions");
+    OpsTensor described = admit(device, data, python->length(sizes));
     for (int axis = 0; axis < described.rank; ++axis) {
       described.sizes[axis] = integer(python->item(sizes, axis));
       described.strides[axis] = integer(python->item(strides, axis));
     }
     const Object dtype = own(python->attribute(tensor, python->dtype));
-    described.dtype = python->length(python->dtypes) - 1;
-    while (described.dtype >= 0 && python->item(python->dtypes, described.dtype) != dtype) --described.dtype;
+    for (int i = 0; i < python->length(python->dtypes); ++i) {
+      if (python->item(python->dtypes, i) == dtype) described.dtype = i;
+    }
     return described;
+  }
+
+  // The same without five calls into Python.
+  OpsTensor describe_by_dlpack(Object tensor) {
+    dlpack::Tensor given;
+    if (python->exchange->describe(tensor, &given)) throw Raised();
+    OpsTensor described = admit(given.device_type == dlpack::kCpu ? -1 : given.device,
+                                given.data ? given.data + given.byte_offset : nullptr, given.rank);
+    std::copy_n(given.sizes, given.rank, described.sizes);
+    std::copy_n(given.strides, given.rank, described.strides);
+    for (int i = 0; i < int(std::size(dlpack::kDataTypes)); ++i) {
+      if (!std::memcmp(&dlpack::kDataTypes[i], &given.dtype, sizeof given.dtype)) described.dtype = i;
+    }
+    return described;
+  }
+
+  // Leaves the sizes, the strides and the dtype to be filled in.
+  OpsTensor admit(int32_t device, void* data, int32_t rank) {
+    if (!tensors_.empty() && device != device_) {
+      throw std::invalid_argument("the tensors are on different devices");
+    }
+    if (rank > kMaxRank) throw std::invalid_argument("a tensor has too many dimensions");
+    device_ = device;
+    return {data, {}, {}, rank, -1};
   }
 
   Object ask(Object tensor, Object method) { return own(python->call_method(tensor, method, nullptr)); }

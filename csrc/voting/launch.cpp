@@ -48,7 +48,7 @@ ForegroundArguments list_foreground(Gpu& gpu, const Tensor& mask, bool only_ones
   });
   const int64_t batch = bytes.size[0], per_row = ceil_div(bytes.size[2], kWarpSize);
   const int64_t words = bytes.size[1] * per_row, segments = std::min(words / kWarpSize + 1, kMostSegments);
-  const ForegroundArguments args{
+  ForegroundArguments args{
       bytes,
       only_ones,
       min_num,
@@ -64,7 +64,11 @@ ForegroundArguments list_foreground(Gpu& gpu, const Tensor& mask, bool only_ones
       space.take<int32_t>(batch)};
   const Launch warp_per_segment = exactly(batch * segments * kWarpSize);
   gpu.launch({voting_kernels, mark}, warp_per_segment, args);
-  gpu.launch({voting_kernels, "thin_foreground"}, warp_per_segment, args);
+  if (bytes.size[1] * bytes.size[2] > max_num) {
+    gpu.launch({voting_kernels, "thin_foreground"}, warp_per_segment, args);
+  } else {
+    args.kept = args.found;
+  }
   gpu.launch({voting_kernels, "list_foreground"}, warp_per_segment, args);
   return args;
 }

@@ -20,15 +20,6 @@ def autocast_enabled(device_type: str) -> bool:
     return device_type == "cpu" and TORCH >= (1, 10) and torch.is_autocast_cpu_enabled()
 
 
-def autocast_dtype(device_type: str) -> torch.dtype:
-    """What autocast would give a convolution on this kind of device."""
-    if TORCH >= (2, 4):
-        return torch.get_autocast_dtype(device_type)
-    if TORCH < (1, 10):
-        return torch.float16
-    return torch.get_autocast_gpu_dtype() if device_type == "cuda" else torch.get_autocast_cpu_dtype()
-
-
 def autocast_disabled(device_type: str) -> ContextManager[object]:
     if TORCH >= (1, 10):
         return torch.autocast(device_type, enabled=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import warnings
-from typing import Callable, Sequence
+from typing import Any, Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -77,6 +77,19 @@ class Checker:
         if value < least:
             raise ValueError(f"{self.function}: {name} must be at least {least}")
         return value
+
+    def pair(self, name: str, value: Any, least: int) -> tuple[int, int]:
+        """Returns an int, or a sequence or array of two, as two ints that fit in 32 bits."""
+        if type(value) is int and least <= value < 2**31:
+            return value, value
+        several = not isinstance(value, int) and (
+            isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0
+        )
+        given = value if several else (value, value)
+        self.that(len(given) == 2, f"{name} must be an int or a pair of ints")
+        first, second = self.integer(name, given[0], least), self.integer(name, given[1], least)
+        self.that(first < 2**31 and second < 2**31, f"{name} must be below 2**31")
+        return first, second
 
     def number(self, name: str, value: float) -> float:
         """Returns `value` as a float."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Sequence
 
+import torch
 from torch import Tensor
 
 from ._checks import Checker, remembered
@@ -21,3 +22,7 @@ def check_clouds(check: Checker, a: Tensor, b: Tensor, names: Sequence[str] = ("
 def check_only_clouds(names: tuple[str, str, str], a: Tensor, b: Tensor) -> None:
     """The names are those of the function and its two arguments."""
     check_clouds(Checker(names[0]), a, b, names[1:])
+
+
+def empty_cloud(like: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.empty_like(like, dtype=dtype, memory_format=torch.contiguous_format)

@@ -112,7 +112,8 @@ def _connected_kernels() -> ctypes.PyDLL:
     """Gives csrc/launcher/python.cpp what it needs to read arguments."""
     kernels = load_kernels()
     is_negated = getattr(torch.Tensor, "is_neg", lambda _: False)
-    given = (None, int, float, torch.Tensor, _DTYPES, is_negated, stream_source())
+    dlpack = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    given = (None, int, float, torch.Tensor, _DTYPES, is_negated, stream_source(), torch.nn.Parameter, dlpack)
     find = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(
         lambda name: _address(ctypes.pythonapi[name.decode()])
     )

@@ -79,34 +79,39 @@ class Operator(Generic[_Result]):
         backward = first_order_only(self.name, backward)
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         function: Any = type(self.name, (torch.autograd.Function,), methods)
-        self._apply = function.apply
+        self._apply = _quickly_applied(function)
         if _REGISTERS:
             self._definition.register_autograd(backward, setup_context=setup_context)
 
     def __call__(self, *arguments: Any) -> _Result:
         # Going through the dispatcher doubles the cost of a small call, so only tracing does.
-        traced = _REGISTERS and (
-            is_compiling() or torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
-        )
+        if _REGISTERS and (is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()):
+            return self._trace(*arguments)
         wants_grad = False
-        for place in () if traced else self._tensors:
+        for place in self._tensors:
             each = arguments[place]
-            if each is not None:
-                wants_grad = wants_grad or each.requires_grad
-                # Any other type may have no memory behind it.
-                traced = traced or (_REGISTERS and type(each) not in _PLAIN_TENSORS)
+            if each is None:
+                continue
+            # Any other type may have no memory behind it.
+            if _REGISTERS and type(each) not in _PLAIN_TENSORS:
+                return self._trace(*arguments)
+            if each.requires_grad:
+                wants_grad = True
 
-        if not traced and not (wants_grad and torch.is_grad_enabled()):
+        if not (wants_grad and torch.is_grad_enabled()):
             return self._run(*arguments)
-        if traced and self._onnx is not None and torch.onnx.is_in_onnx_export():
-            return self._onnx(*arguments)
         if self._apply is not None:
-            return (self._registered if traced else self._apply)(*arguments)
-        if traced:
-            # torch.jit.trace doesn't record no_grad, and torch.export can't save one that has no result.
-            return self._registered(*map(_detached, arguments))
+            return self._apply(*arguments)
         with torch.no_grad():
             return self._run(*arguments)
+
+    def _trace(self, *arguments: Any) -> _Result:
+        if self._onnx is not None and torch.onnx.is_in_onnx_export():
+            return self._onnx(*arguments)
+        if self._apply is not None:
+            return self._registered(*arguments)
+        # torch.jit.trace doesn't record no_grad, and torch.export can't save one that has no result.
+        return self._registered(*map(_detached, arguments))
 
     def _run(self, *arguments: Any) -> _Result:
         if not arguments[0].is_cuda:
@@ -139,6 +144,15 @@ class Operator(Generic[_Result]):
         written: Any = (result,) if isinstance(result, Tensor) else result or ()
         launch(self.name, *arguments, *written)
         return result
+
+
+def _quickly_applied(function: Any) -> Callable[..., Any]:
+    """`function.apply`, without the microseconds that its Python spends on a `torch.func` not in use."""
+    if not _REGISTERS:
+        return function.apply  # type: ignore[no-any-return]
+    plainly = super(torch.autograd.Function, function).apply
+    transformed = torch._C._are_functorch_transforms_active
+    return lambda *arguments: (function.apply if transformed() else plainly)(*arguments)
 
 
 def _detached(argument: Any) -> Any:

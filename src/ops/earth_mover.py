@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._checks import Checker
-from ._clouds import check_clouds, check_only_clouds
+from ._checks import Checker, remembered
+from ._clouds import check_clouds, check_only_clouds, empty_cloud
 from ._dtypes import in_float32, result_dtype
 from ._launch import launch
 from ._operator import Operator
@@ -48,86 +48,78 @@ def ApproxMatch(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         match (B,M,N), and scratch (B,2(N+M)), which is there for PointFlow's callers and means nothing.
     """
     check_only_clouds(("ApproxMatch", "a", "b"), a, b)
-    match = _approx_match(a, b, result_dtype(a, b))
-    return match, match.new_zeros(a.shape[0], 2 * (a.shape[1] + b.shape[1]))
+    return _approx_match(a, b, result_dtype(a, b))
 
 
 def MatchCost(a: Tensor, b: Tensor, match: Tensor) -> Tensor:
     """The cost (B,) of any match (B,M,N): Σ match[l,k] · |a_k − b_l|. There is no gradient."""
-    _check_match(Checker("MatchCost"), a, b, match)
-    return _given_match_cost(a, b, match).to(result_dtype(a, b))
+    _check_match("MatchCost", a, b, match)
+    return _given_match_cost(a, b, match, result_dtype(a, b))
 
 
 def MatchCostGrad(a: Tensor, b: Tensor, match: Tensor) -> tuple[Tensor, Tensor]:
     """The gradients of `MatchCost` with respect to a and b. Points that coincide add nothing."""
-    _check_match(Checker("MatchCostGrad"), a, b, match)
-    grad_a, grad_b = _given_match_grad(a, b, match)
-    dtype = result_dtype(a, b)
-    return grad_a.to(dtype), grad_b.to(dtype)
+    _check_match("MatchCostGrad", a, b, match)
+    return _given_match_grad(a, b, match, result_dtype(a, b))
 
 
-def _check_match(check: Checker, a: Tensor, b: Tensor, match: Tensor) -> None:
+@remembered
+def _check_match(function: str, a: Tensor, b: Tensor, match: Tensor) -> None:
+    check = Checker(function)
     check_clouds(check, a, b)
     check.tensor("match", match, ("B", "M", "N"))
 
 
-def _auction(a: Tensor, b: Tensor, cost: Tensor, *optional: Tensor | None) -> None:
-    """Runs the rounds on the GPU. It fills the cost, and those given of grad_a, grad_b, u and v."""
-    batch, n, _ = a.shape
-    m = b.shape[1]
-    scratch = None
-    if n + m > _MOST_WHOLE_POINTS or n * m * -(-batch // _BLOCKS_AT_ONCE) > _MOST_WHOLE_PAIRS:
-        # At most 30 bytes a point, and for each cloud up to 31 points of filling, a count and alignment.
-        scratch = a.new_empty(batch * (30 * (n + m) + 1900), dtype=torch.uint8)
-    launch("auction", a, b, scratch, cost, *optional)
-
-
-def _empty(like: Tensor, *shape: int) -> Tensor:
-    return like.new_empty(*shape, dtype=torch.float32)
+def _auction_scratch(like: Tensor, batch: int, n: int, m: int) -> Tensor | None:
+    if n + m <= _MOST_WHOLE_POINTS and n * m * -(-batch // _BLOCKS_AT_ONCE) <= _MOST_WHOLE_PAIRS:
+        return None
+    # At most 30 bytes a point, and for each cloud up to 31 points of filling, a count and alignment.
+    return like.new_empty(batch * (30 * (n + m) + 1900), dtype=torch.uint8)
 
 
 def _match_cost_outputs(a: Tensor, b: Tensor, want_a: bool, want_b: bool, dtype: torch.dtype) -> Any:
-    cost = a.new_empty(a.shape[0], dtype=dtype)
-    return cost, _empty(a, *a.shape) if want_a else None, _empty(b, *b.shape) if want_b else None
+    return (
+        a.new_empty(a.shape[0], dtype=dtype),
+        empty_cloud(a, torch.float32) if want_a else None,
+        empty_cloud(b, torch.float32) if want_b else None,
+    )
 
 
 def _match_cost_cuda(a: Tensor, b: Tensor, *options: Any) -> Any:
+    batch, n, _ = a.shape
     outputs = _match_cost_outputs(a, b, *options)
-    _auction(a, b, *outputs, None, None)
+    launch("match_cost", a, b, _auction_scratch(a, batch, n, b.shape[1]), *outputs)
     return outputs
 
 
-def _match_output(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-    return a.new_empty(a.shape[0], b.shape[1], a.shape[1], dtype=dtype)
+def _empty_match(like: Tensor, batch: int, n: int, m: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return like.new_empty(batch, m, n, dtype=dtype), like.new_empty(batch, 2 * (n + m), dtype=dtype)
 
 
-def _approx_match_cuda(a: Tensor, b: Tensor, dtype: torch.dtype) -> Tensor:
-    u, v = (_empty(each, each.shape[0], len(reference.SHARPNESS), each.shape[1]) for each in (a, b))
-    _auction(a, b, _empty(a, a.shape[0]), None, None, u, v)
-    match = _match_output(a, b, dtype)
-    launch("expand_match", a, b, u, v, match)
-    return match
+def _approx_match_cuda(a: Tensor, b: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    batch, n, _ = a.shape
+    m = b.shape[1]
+    weights = a.new_empty(batch, len(reference.SHARPNESS), n + m, dtype=torch.float32)
+    outputs = _empty_match(a, batch, n, m, dtype)
+    launch("approx_match", a, b, _auction_scratch(a, batch, n, m), weights, *outputs)
+    return outputs
 
 
-def _given_match_cost_cuda(a: Tensor, b: Tensor, match: Tensor) -> Tensor:
-    if match.stride(1) < match.stride(2):
+def _given_match_cost_cuda(a: Tensor, b: Tensor, match: Tensor, dtype: torch.dtype) -> Tensor:
+    _, down, across = match.stride()
+    if down < across:
         a, b, match = b, a, match.transpose(1, 2)
     batch, rows, columns = match.shape
     blocks = -(-rows // _MATCH_ROWS) * -(-columns // _MATCH_COLUMNS)
-    totals = _empty(a, batch)
-    launch("price_match", b, a, match, _empty(a, batch, blocks), totals)
+    totals = a.new_empty(batch, dtype=dtype)
+    launch("price_match", b, a, match, a.new_empty(batch, blocks, dtype=torch.float32), totals)
     return totals
 
 
-def _grad_outputs(a: Tensor, b: Tensor, _match: Tensor) -> tuple[Tensor, Tensor]:
-    return _empty(a, *a.shape), _empty(b, *b.shape)
-
-
-def _given_match_grad_cuda(a: Tensor, b: Tensor, match: Tensor) -> tuple[Tensor, Tensor]:
-    grad_a, grad_b = _grad_outputs(a, b, match)
-    launch("pull_by_match", a, b, match.transpose(1, 2), grad_a)
-    launch("pull_by_match", b, a, match, grad_b)
-    return grad_a, grad_b
+def _given_match_grad_cuda(a: Tensor, b: Tensor, match: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    grads = empty_cloud(a, dtype), empty_cloud(b, dtype)
+    launch("pull_by_match", a, b, match, *grads)
+    return grads
 
 
 # The rounds have each pair's mass and distance at hand, so they add up the gradients too, where wanted.
@@ -138,20 +130,20 @@ _match_cost: Operator[tuple[Tensor, Tensor, Tensor]] = Operator(
     cuda=_match_cost_cuda,
 )
 _approx_match = Operator(
-    "approx_match(Tensor a, Tensor b, ScalarType dtype) -> Tensor",
-    outputs=_match_output,
+    "approx_match(Tensor a, Tensor b, ScalarType dtype) -> (Tensor, Tensor)",
+    outputs=lambda a, b, dtype: _empty_match(a, a.shape[0], a.shape[1], b.shape[1], dtype),
     cpu=in_float32(reference.approx_match),
     cuda=_approx_match_cuda,
 )
 _given_match_cost = Operator(
-    "given_match_cost(Tensor a, Tensor b, Tensor match) -> Tensor",
-    outputs=lambda a, b, match: _empty(a, a.shape[0]),
+    "given_match_cost(Tensor a, Tensor b, Tensor match, ScalarType dtype) -> Tensor",
+    outputs=lambda a, b, match, dtype: a.new_empty(a.shape[0], dtype=dtype),
     cpu=in_float32(reference.given_match_cost),
     cuda=_given_match_cost_cuda,
 )
 _given_match_grad = Operator(
-    "given_match_grad(Tensor a, Tensor b, Tensor match) -> (Tensor, Tensor)",
-    outputs=_grad_outputs,
+    "given_match_grad(Tensor a, Tensor b, Tensor match, ScalarType dtype) -> (Tensor, Tensor)",
+    outputs=lambda a, b, match, dtype: (empty_cloud(a, dtype), empty_cloud(b, dtype)),
     cpu=in_float32(reference.given_match_grad),
     cuda=_given_match_grad_cuda,
 )
@@ -171,7 +163,7 @@ def _gradients(ctx: Any, grad_cost: Tensor | None, *_: Tensor | None) -> tuple[T
     if needed != ctx.wanted:
         # A traced graph repeats the flags that it was recorded with.
         slopes = list(_match_cost(a, b, *needed, torch.float32)[1:])
-    scale = grad_cost[:, None, None]
+    scale = grad_cost.view(-1, 1, 1)
     return (*(scale * slope if need else None for slope, need in zip(slopes, needed)), None, None, None)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._checks import Checker, alert_nondeterministic
-from ._clouds import check_clouds, check_only_clouds
+from ._checks import Checker, alert_nondeterministic, remembered
+from ._clouds import check_clouds, check_only_clouds, empty_cloud
 from ._dtypes import in_float32, result_dtype
 from ._launch import launch
 from ._operator import Operator
@@ -45,22 +45,31 @@ def NNDistance(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     The indices are int32 and name the nearest points, the lowest on ties.
     """
     check_only_clouds(("NNDistance", "a", "b"), a, b)
-    return _forward(a.detach(), b.detach(), True, result_dtype(a, b))
+    if a.requires_grad or b.requires_grad:
+        a, b = a.detach(), b.detach()
+    return _forward(a, b, True, result_dtype(a, b))
 
 
 def NNDistanceGrad(
     a: Tensor, b: Tensor, idx1: Tensor, idx2: Tensor, grad_dist1: Tensor, grad_dist2: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The gradients of a and b, given `NNDistance`'s indices. An index out of range adds nothing."""
-    check = Checker("NNDistanceGrad")
+    _check_gradients("NNDistanceGrad", a, b, idx1, idx2, grad_dist1, grad_dist2)
+    grad_a, grad_b = _backward(a, b, idx1, idx2, grad_dist1, grad_dist2)
+    dtype = result_dtype(a, b)
+    return (grad_a, grad_b) if dtype == torch.float32 else (grad_a.to(dtype), grad_b.to(dtype))
+
+
+@remembered
+def _check_gradients(
+    function: str, a: Tensor, b: Tensor, idx1: Tensor, idx2: Tensor, grad_dist1: Tensor, grad_dist2: Tensor
+) -> None:
+    check = Checker(function)
     check_clouds(check, a, b)
     check.tensor("idx1", idx1, ("B", "N"), (torch.int32,))
     check.tensor("idx2", idx2, ("B", "M"), (torch.int32,))
     check.tensor("grad_dist1", grad_dist1, ("B", "N"))
     check.tensor("grad_dist2", grad_dist2, ("B", "M"))
-    grad_a, grad_b = _backward(a, b, idx1, idx2, grad_dist1, grad_dist2)
-    dtype = result_dtype(a, b)
-    return grad_a.to(dtype), grad_b.to(dtype)
 
 
 def _empty_results(like: Tensor, batch: int, n: int, m: int, with_indices: bool, dtype: torch.dtype) -> Any:
@@ -89,7 +98,7 @@ def _forward_cuda(a: Tensor, b: Tensor, with_indices: bool, dtype: torch.dtype) 
 
 def _backward_outputs(a: Tensor, b: Tensor, *_: Tensor | None) -> tuple[Tensor, Tensor]:
     """In float32, since many pairs may add to a point. Autograd rounds them to the clouds' dtypes."""
-    return a.new_empty(*a.shape, dtype=torch.float32), b.new_empty(*b.shape, dtype=torch.float32)
+    return empty_cloud(a, torch.float32), empty_cloud(b, torch.float32)
 
 
 def _backward_cuda(a: Tensor, b: Tensor, *rest: Tensor | None) -> tuple[Tensor, Tensor]:

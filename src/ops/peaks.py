@@ -7,7 +7,7 @@ from typing import Sequence
 import torch
 from torch import Tensor
 
-from ._checks import Checker
+from ._checks import Checker, remembered
 from ._dtypes import in_float32
 from ._launch import launch
 from ._layout import is_channels_last
@@ -39,13 +39,18 @@ def heatmap_nms(
         rest is zero.
     """
     check = Checker("heatmap_nms")
-    check.tensor("heatmaps", heatmaps, ("N", "C", "H", "W"))
+    _check_heatmaps(check.function, heatmaps)
     threshold = check.number("threshold", threshold)
     check.that(threshold >= 0, "threshold must be at least 0")
     max_peaks = check.integer("max_peaks", max_peaks, least=0)
     check.that(not isinstance(offset, (int, float)) and len(offset) == 2, "offset must be a pair, (x, y)")
     x, y = check.number("offset[0]", offset[0]), check.number("offset[1]", offset[1])
     return _peaks(heatmaps, threshold, max_peaks, x, y)
+
+
+@remembered
+def _check_heatmaps(function: str, heatmaps: Tensor) -> None:
+    Checker(function).tensor("heatmaps", heatmaps, ("N", "C", "H", "W"))
 
 
 def _output(heatmaps: Tensor, _threshold: float, max_peaks: int, *_: float) -> Tensor:

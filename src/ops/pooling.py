@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ._checks import Checker
+from ._checks import Checker, remembered
 from ._launch import launch
 from ._layout import empty_channels_last, empty_image, is_channels_last
 from ._operator import Operator
@@ -66,36 +66,29 @@ def max_pool2d(
         return_indices: Whether to return each winner's row·W + column too, as int32.
     """
     check = Checker("max_pool2d")
-    _, _, height, width = check.tensor("input", input, ("N", "C", "H", "W"))
-    kernel_h, kernel_w = _pair(check, "kernel_size", kernel_size, 1)
-    stride_h, stride_w = _pair(check, "stride", stride, 1)
-    padding_h, padding_w = _pair(check, "padding", padding, 0)
-    geometry = [kernel_h, kernel_w, stride_h, stride_w, padding_h, padding_w]
-    check.that(padding_h < kernel_h and padding_w < kernel_w, "padding must be less than kernel_size")
-    check.that(height >= 1 and width >= 1, "input needs at least one row and one column")
-    fits = height + 2 * padding_h + stride_h > kernel_h and width + 2 * padding_w + stride_w > kernel_w
-    check.that(fits, "kernel_size is too large for the padded input")
+    kernel = check.pair("kernel_size", kernel_size, 1)
+    geometry = kernel + check.pair("stride", stride, 1) + check.pair("padding", padding, 0)
+    _check_input(geometry, input)
 
     backward = input.requires_grad and torch.is_grad_enabled()
-    with_taps = backward and input.is_cuda and kernel_h * kernel_w <= _MOST_TAPS
+    with_taps = backward and input.is_cuda and kernel[0] * kernel[1] <= _MOST_TAPS
     with_indices = bool(return_indices) or (backward and not with_taps)
     if with_indices:
-        check.that(height * width <= 2**31, "a channel can have at most 2**31 pixels, as indices are int32")
+        pixels = input.shape[2] * input.shape[3]
+        check.that(pixels <= 2**31, "a channel can have at most 2**31 pixels, as indices are int32")
     output, indices, _ = _forward(input, geometry, with_indices, with_taps)
     return (output, indices) if return_indices else output
 
 
-def _pair(check: Checker, name: str, value: Any, least: int) -> tuple[int, int]:
-    if type(value) is int and least <= value < 2**31:
-        return value, value
-    several = not isinstance(value, int) and (
-        isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0
-    )
-    given = value if several else (value, value)
-    check.that(len(given) == 2, f"{name} must be an int or a pair of ints")
-    first, second = check.integer(name, given[0], least), check.integer(name, given[1], least)
-    check.that(first < 2**31 and second < 2**31, f"{name} must be below 2**31")
-    return first, second
+@remembered
+def _check_input(geometry: Sequence[int], input: Tensor) -> None:
+    check = Checker("max_pool2d")
+    _, _, height, width = check.tensor("input", input, ("N", "C", "H", "W"))
+    kernel_h, kernel_w, stride_h, stride_w, padding_h, padding_w = geometry
+    check.that(padding_h < kernel_h and padding_w < kernel_w, "padding must be less than kernel_size")
+    check.that(height >= 1 and width >= 1, "input needs at least one row and one column")
+    fits = height + 2 * padding_h + stride_h > kernel_h and width + 2 * padding_w + stride_w > kernel_w
+    check.that(fits, "kernel_size is too large for the padded input")
 
 
 def _forward_outputs(input: Tensor, geometry: Sequence[int], with_indices: bool, with_taps: bool) -> Any:
@@ -126,8 +119,8 @@ def _forward_cuda(input: Tensor, geometry: Sequence[int], with_indices: bool, wi
     return outputs
 
 
-def _forward_onnx(input: Tensor, geometry: list[int], with_indices: bool, with_taps: bool) -> Any:
-    kernel, stride, padding = geometry[:2], geometry[2:4], geometry[4:]
+def _forward_onnx(input: Tensor, geometry: Sequence[int], with_indices: bool, with_taps: bool) -> Any:
+    kernel, stride, padding = list(geometry[:2]), list(geometry[2:4]), list(geometry[4:])
     if any(step > size or 2 * margin > size for size, step, margin in zip(kernel, stride, padding)):
         raise ValueError("max_pool2d: for ONNX, the stride and twice the padding can be at most kernel_size")
     if not with_indices:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._checks import Checker
+from ._checks import FLOATS, Checker, remembered
 from ._dtypes import in_float32
 from ._launch import launch
 from ._operator import Operator
@@ -95,7 +95,6 @@ def estimate_voting_distribution_with_mean(
     step = check.integer("round_hyp_num", round_hyp_num, least=1)
     fewest = check.integer("min_hyp_num", min_hyp_num, least=1)
     hypotheses = (fewest + step - 1) // step * step
-    check.tensor("mean", mean, ("B", "V", 2))
     return mean, _elect(check, mask, vertex, mean, idxs, hypotheses, inlier_thresh, min_num, max_num, fewest)
 
 
@@ -111,26 +110,41 @@ def _elect(
     max_num: int,
     min_hyp_num: int,
 ) -> Tensor:
-    check.tensor("mask", mask, ("B", "H", "W"), _MASK_DTYPES)
-    check.tensor("vertex", vertex, ("B", "H", "W", "V", 2))
     threshold = check.number("inlier_thresh", threshold)
     min_num, max_num = check.integer("min_num", min_num, least=0), check.integer("max_num", max_num, least=0)
-    height, width = mask.shape[1:]
-    check.that(height <= _INT32_MAX and width <= _INT32_MAX, "H and W must each be below 2**31")
-    check.that(max_num <= 2**30 or height * width <= 2**30, "max_num must be at most 2**30 for such an image")
-    check.that(hypotheses <= 2**30, "there can be at most 2**30 hypotheses")
+    tensors: dict[str, Any] = {"mean": mean} if min_hyp_num else {}
+    tensors.update(mask=mask, vertex=vertex)
     if idxs is not None:
-        check.tensor("idxs", idxs, ("B", hypotheses, "V", 2), (torch.int32, torch.int64))
-        if idxs.dtype == torch.int64:
-            idxs = idxs.clamp(-1, _INT32_MAX).int()
+        tensors["idxs"] = idxs
+    _check_tensors((check.function, hypotheses, max_num, *tensors), *tensors.values())
+    if idxs is not None and idxs.dtype == torch.int64:
+        idxs = idxs.clamp(-1, _INT32_MAX).int()
     # One seed thins the foreground, and the other picks the pairs.
     seed = torch.randint(2**62, (2,), device=mask.device)
     return _layer(mask, vertex, mean, idxs, seed, hypotheses, threshold, min_num, max_num, min_hyp_num)
 
 
+@remembered
+def _check_tensors(constants: tuple[Any, ...], *tensors: Tensor) -> None:
+    function, hypotheses, max_num, *names = constants
+    check = Checker(function)
+    rules = {
+        "mask": (("B", "H", "W"), _MASK_DTYPES),
+        "vertex": (("B", "H", "W", "V", 2), FLOATS),
+        "mean": (("B", "V", 2), FLOATS),
+        "idxs": (("B", hypotheses, "V", 2), (torch.int32, torch.int64)),
+    }
+    for name, tensor in zip(names, tensors):
+        check.tensor(name, tensor, *rules[name])
+    height, width = check.sizes["H"], check.sizes["W"]
+    check.that(height <= _INT32_MAX and width <= _INT32_MAX, "H and W must each be below 2**31")
+    check.that(max_num <= 2**30 or height * width <= 2**30, "max_num must be at most 2**30 for such an image")
+    check.that(hypotheses <= 2**30, "there can be at most 2**30 hypotheses")
+
+
 def _output(_mask: Tensor, vertex: Tensor, mean: Tensor | None, *_: object) -> Tensor:
-    fields = vertex.shape[0], vertex.shape[3]
-    return vertex.new_empty(*fields, *((2,) if mean is None else (2, 2)), dtype=torch.float32)
+    batch, _height, _width, keypoints, _axes = vertex.shape
+    return vertex.new_empty(batch, keypoints, *((2,) if mean is None else (2, 2)), dtype=torch.float32)
 
 
 def _cuda(mask: Tensor, vertex: Tensor, mean: Tensor | None, *rest: Any) -> Tensor:

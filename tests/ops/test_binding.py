@@ -137,6 +137,24 @@ def test_a_tensor_that_does_not_hold_its_values_is_read_as_torch_reads_it():
     assert out.tolist() == [5, 5]
 
 
+class Subclass(torch.Tensor):
+    """It is asked through Python, as every tensor is where torch lacks DLPack's exchange API."""
+
+
+@compiled
+@pytest.mark.parametrize("kind", [torch.Tensor, Subclass])
+def test_a_tensor_is_described_alike_in_both_ways(kind):
+    out = torch.zeros(2)
+    launch("scale_and_shift", torch.arange(6.0)[1::3].as_subclass(kind), 1.0, None, out)
+    assert out.tolist() == [1, 4]
+    for dtype in (*_loader._DTYPES, torch.complex64):
+        name = "other dtype" if dtype.is_complex else str(dtype)[len("torch.") :]
+        with pytest.raises(RuntimeError, match=f"not a 2-D {name}$"):
+            launch("scale_and_shift", torch.zeros(1, 2, dtype=dtype).as_subclass(kind), 1.0, None, out)
+    with pytest.raises(RuntimeError, match="too many dimensions"):
+        launch("scale_and_shift", torch.zeros([1] * 9).as_subclass(kind), 1.0, None, out)
+
+
 @compiled
 def test_a_call_keeps_no_reference_to_its_tensors():
     values = torch.zeros(1)

@@ -127,8 +127,11 @@ def test_an_empty_batch(device):
     assert [each.shape for each in without_autograd(a, b)] == [(0, 5, 4), (0,), a.shape, b.shape]
 
 
-def test_the_scratch_has_the_original_shape(device):
-    assert ops.ApproxMatch(*clouds(device, 3, 4, 5))[1].shape == (3, 18)
+@pytest.mark.parametrize(("n", "m"), [(4, 5), (300, 2), (2, 300)])
+def test_the_scratch_has_the_original_shape_and_shows_no_old_memory(n, m, device):
+    a, b = clouds(device, 3, n, m)
+    del [torch.ones(3, 2 * (n + m), device=device) for _ in range(8)][:]
+    assert_close(ops.ApproxMatch(a, b)[1], torch.zeros(3, 2 * (n + m)))
 
 
 @pytest.mark.parametrize("transposed", [False, True])

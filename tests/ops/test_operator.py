@@ -88,6 +88,12 @@ def test_a_second_derivative_raises(function, power, device):
 
 
 @registered
+def test_a_gradient_through_torch_func_is_refused_by_name():
+    with pytest.raises(RuntimeError, match="functorch transforms"):
+        torch.func.grad(lambda a: ops.match_cost(a, a).sum())(torch.rand(1, 4, 3))
+
+
+@registered
 def test_the_registration_passes_opcheck(device):
     inputs = tuple(torch.rand(2, n, 3, device=device, requires_grad=True) for n in (5, 6))
     assert set(

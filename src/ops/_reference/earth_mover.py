@@ -21,11 +21,11 @@ def match_cost(a: Tensor, b: Tensor, want_a: bool, want_b: bool) -> tuple[Tensor
     return cost, grad_a if want_a else a.new_empty(0), grad_b if want_b else b.new_empty(0)
 
 
-def approx_match(a: Tensor, b: Tensor) -> Tensor:
+def approx_match(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     match = a.new_empty(a.shape[0], b.shape[1], a.shape[1])
     for clouds, rows, _, mass in _auction(a, b):
         match[clouds, :, rows] = mass.transpose(1, 2)
-    return match
+    return match, a.new_zeros(a.shape[0], 2 * (a.shape[1] + b.shape[1]))
 
 
 def given_match_cost(a: Tensor, b: Tensor, match: Tensor) -> Tensor:
