@@ -3,6 +3,7 @@
 import pytest
 
 from kernelship.facts import Platform, TorchVersion, torch_releases
+from kernelship.facts.platforms import closest_platform, platforms
 from kernelship.facts.tables import read_table
 from kernelship.facts.targets import torch_arch_list
 from kernelship.facts.torch import builds_on, pypi_cuda
@@ -52,6 +53,11 @@ def test_x86_64_is_as_the_table_of_torch_says():
 )
 def test_pypi_has_cuda_only_on_some_platforms(version, platform, cuda):
     assert str(pypi_cuda(TorchVersion.parse(version), Platform(platform))) == cuda
+
+
+def test_a_machine_gets_its_own_platform_and_windows_on_arm_gets_that_of_x86_64():
+    assert [closest_platform(each.system, arm=each.is_arm) for each in platforms()] == platforms()
+    assert closest_platform("windows", arm=True) == "windows"
 
 
 def test_every_build_that_a_platform_states_is_one_that_the_table_of_torch_knows():

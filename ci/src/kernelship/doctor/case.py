@@ -10,6 +10,7 @@ from kernelship.causes.signs import Sighting
 from kernelship.causes.table import causes
 from kernelship.compat import Module
 from kernelship.facts import Capability, CudaVersion, Platform, Target, TorchVersion, architectures
+from kernelship.facts.platforms import closest_platform
 from kernelship.facts.toolkits import System
 from kernelship.facts.versions import DriverVersion
 
@@ -279,8 +280,6 @@ class Case:
     @property
     def platform(self) -> Platform:
         """Which of torch's wheels it takes."""
-        if self.host.os == "windows":
-            return Platform("windows")
         rows = [architectures().get(capability) for capability in self.capabilities]
         is_arm = self.host.arm or (bool(rows) and all(row and row.arm_only for row in rows))
-        return Platform("aarch64" if is_arm else "x86_64")
+        return closest_platform("windows" if self.host.os == "windows" else "linux", arm=is_arm)

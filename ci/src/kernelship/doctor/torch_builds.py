@@ -34,7 +34,7 @@ def published_builds(version: TorchVersion, platform: Platform) -> list[Torch]:
 
 def _builds(torch: Torch, platform: Platform, remarks: Remarks) -> list[Torch]:
     # On Arm, a version with no label is as likely NVIDIA's own build for a Jetson.
-    if torch.cpu_only or torch.module or torch.custom or (platform.processor == "aarch64" and not torch.cuda):
+    if torch.cpu_only or torch.module or torch.custom or (platform.is_arm and not torch.cuda):
         return [torch]
     rows = [
         row

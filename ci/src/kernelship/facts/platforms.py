@@ -39,8 +39,12 @@ class Platform(str):
     def description(self) -> str:
         return f"{self.system.title()} on {self.processor}"
 
+    @property
+    def is_arm(self) -> bool:
+        return self.processor == "aarch64"
+
     def can_have(self, gpu: Architecture) -> bool:
-        return self.processor == "aarch64" or not gpu.arm_only
+        return self.is_arm or not gpu.arm_only
 
 
 def platforms() -> list[Platform]:
@@ -51,6 +55,12 @@ def parse_platform(text: str) -> Platform:
     if text not in platforms():
         raise unknown("platform", text, platforms())
     return Platform(text)
+
+
+def closest_platform(system: System, *, arm: bool) -> Platform:
+    """The system's platform for that processor, or else its first, which such a machine has to emulate."""
+    own = [each for each in platforms() if each.system == system]
+    return next((each for each in own if each.is_arm == arm), own[0])
 
 
 def planning_platform() -> Platform:
