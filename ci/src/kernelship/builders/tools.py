@@ -9,7 +9,7 @@ from pathlib import Path
 
 import kernelship
 from kernelship.compiler.settings import CrossSettings, CudaSettings, HostSettings, Settings
-from kernelship.facts import CudaVersion, TorchVersion, toolkits
+from kernelship.facts import TorchVersion, toolkits
 from kernelship.grid.cells import Cell, TorchSource
 from kernelship.system import machine
 from kernelship.system.cache import Cache, Kind
@@ -64,8 +64,7 @@ def fetch_tools(cache: Cache, cell: Cell, cuda_home: Path | None, packages: Sequ
     host = host_toolchain(cache, old=bool(cuda and cuda.nvcc) and needs_old_gcc(cell))
     foreign = cell.platform if cell.platform.is_foreign else None
     if foreign:
-        old = cell.is_whole and cell.cuda is not None and cell.cuda < CudaVersion(12, 8)
-        host = cross_toolchain(cache, host, foreign, old=old)
+        host = cross_toolchain(cache, host, foreign, cell.cuda if cell.is_whole else None)
     headers = torch_headers(cache, cell.torch.version, host) if cell.torch and cell.is_binding else None
     extras = None
     if cell.cuda and cell.is_whole and (toolkits()[cell.cuda].compiler == "nvcc" or not cuda_home):

@@ -8,7 +8,8 @@ from functools import partial
 from kernelship.commands.compiler_arguments import add_compiler_arguments, check_jobs
 from kernelship.commands.grid_arguments import add_grid_arguments, asked_plans
 from kernelship.commands.summary import show_outcome
-from kernelship.facts.platforms import native_platform, platforms
+from kernelship.facts.platforms import native_platform
+from kernelship.grid.jobs import platform_of_part
 from kernelship.release.planning import ProjectPlan, started
 from kernelship.release.project_list import Failures
 from kernelship.system import process, terminal
@@ -37,10 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     check_jobs(args.jobs)
     native = native_platform()
-    # A part's name ends with its platform.
-    of_part = next((each for each in platforms() if (args.part or "").endswith(f"-{each}")), None)
     failures: Failures = {}
-    plans = asked_plans(args, failures, of_part)
+    plans = asked_plans(args, failures, platform_of_part(args.part or ""))
     if args.part is not None and plans:
         plans = _part(plans, args.part)
     left_out = dict.fromkeys(f"{item.what}: {item.reason}" for each in plans for item in each.plan.left_out)
@@ -67,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         failed = [report_failure(printable(name), error) for name, error in failures.items()]
         releases = [
             PlannedRelease(
-                run=replace(its_run, platform=each.platform * elsewhere),
+                run=replace(its_run, platform=each.platform if elsewhere else ""),
                 plan=each.plan,
                 grid=each.grid,
                 conda=each.packages,

@@ -49,6 +49,11 @@ def divide(plans: Mapping[Platform, Plan], conda: Sequence[PlannedPackage] = ())
     return jobs
 
 
+def platform_of_part(name: str) -> Platform | None:
+    """The platform with which `divide` ends a job's name."""
+    return next((each for each in platforms() if name.endswith(f"-{each}")), None)
+
+
 def _groups(plan: Plan) -> list[list[PlannedWheel]]:
     """A wheel goes with its slim wheels and its other Pythons, which share its compiled device code."""
 

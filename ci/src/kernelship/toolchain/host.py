@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelship.facts import Platform
+from kernelship.facts import CudaVersion, Platform
 from kernelship.facts.platforms import native_platform
 from kernelship.system.cache import Cache
 from kernelship.toolchain.conda import Prefix, conda_prefix
@@ -15,8 +15,8 @@ from kernelship.toolchain.old_libstdcxx import write_old_libstdcxx
 # The newest gcc that every nvcc from 12.0 accepts. It has the C++20 that new torch asks for.
 _GCC = "12"
 _OLD_GCC = "10"
-# nvcc accepts it from 12.8.
 _CROSS_GCC = "14"
+_FIRST_NVCC_FOR_CROSS_GCC = CudaVersion(12, 8)
 _GLIBC = "2.17"
 _OLD_LIBSTDCXX = "8.5"
 
@@ -73,8 +73,10 @@ def host_toolchain(cache: Cache, *, old: bool = False) -> HostToolchain:
     return HostToolchain(prefix, platform, prefix)
 
 
-def cross_toolchain(cache: Cache, host: HostToolchain, platform: Platform, *, old: bool) -> HostToolchain:
-    """`host` with a gcc for another platform. For Windows that is MinGW. An nvcc before 12.8 needs `old`."""
+def cross_toolchain(
+    cache: Cache, host: HostToolchain, platform: Platform, nvcc: CudaVersion | None = None
+) -> HostToolchain:
+    """`host` with a gcc for another platform, which `nvcc` accepts. For Windows that is MinGW."""
 
     def adapt(prefix: Path) -> None:
         if platform.system == "linux":
@@ -83,7 +85,7 @@ def cross_toolchain(cache: Cache, host: HostToolchain, platform: Platform, *, ol
             write_old_libstdcxx(libraries / "libstdc++-old.so", prefix, platform, log)
             _link_portably(libraries)
 
-    specs = _compiler(platform, _GCC if old else _CROSS_GCC)
+    specs = _compiler(platform, _GCC if nvcc and nvcc < _FIRST_NVCC_FOR_CROSS_GCC else _CROSS_GCC)
     return HostToolchain(host.prefix, platform, conda_prefix(cache, f"gcc-{platform}", specs, adapt=adapt))
 
 
