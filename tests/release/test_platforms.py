@@ -8,12 +8,16 @@ import sys
 import zipfile
 from collections import Counter
 
+import conda_rig
 import pytest
 import rig
+import uv
 
+from kernelship import cli
 from kernelship.binaries import read_libraries
 from kernelship.facts import Platform, TorchVersion
 from kernelship.project.snapshot import take_snapshot
+from kernelship.toolchain.conda import install_prefix
 from kernelship.toolchain.foreign_environment import ForeignEnvironment
 from kernelship.toolchain.host import cross_toolchain, host_toolchain
 from kernelship.toolchain.torch_install import TorchVariant, fresh_torch
@@ -31,6 +35,10 @@ def release(project, *flags, out, **options):
     compiled = outcome["compiled"].items()
     with_kernels = [cell for cell, steps in compiled if any(not step.endswith(" host") for step in steps)]
     return {row["platform"]: row for row in outcome["artifacts"]}, with_kernels
+
+
+def outcomes(artifact):
+    return [(test["status"], test["note"]) for test in artifact["tests"]]
 
 
 def device_code(wheel):
@@ -91,7 +99,7 @@ def test_one_command_builds_verifies_and_loads_ops_for_all_three(tmp_path):
     flags = ("--cuda=13.0", "--torch=2.9", "--arch-list=7.5+PTX")
     wheels, compiled = release(rig.ROOT, *flags, *ALL, out=tmp_path)
     assert [name for name in compiled if not name.endswith("x86_64")] == []
-    assert {name: [(t["status"], t["note"]) for t in row["tests"]] for name, row in wheels.items()} == {
+    assert {name: outcomes(row) for name, row in wheels.items()} == {
         "x86_64": [("passed", None)],
         "aarch64": [("passed", "under qemu")],
         "windows": [("passed", "under wine")],
@@ -146,7 +154,7 @@ def replay(dist, shared_cache, cuda_toolchain, tmp_path_factory):
 
     def run(python, platform):
         host = host_toolchain(shared_cache)
-        host = cross_toolchain(shared_cache, host, platform, old=False) if platform.is_foreign else host
+        host = cross_toolchain(shared_cache, host, platform) if platform.is_foreign else host
         name = "nvcuda.dll" if platform == "windows" else "libcuda.so.1"
         link = ["-static"] if platform == "windows" else [f"-Wl,-soname,{name}"]
         rig.run(host.tool("g++"), "-shared", "-fPIC", *link, MOCK / "recorder.cpp", "-o", folder / name)
@@ -162,8 +170,10 @@ def replay(dist, shared_cache, cuda_toolchain, tmp_path_factory):
     [pytest.param("windows", torch, marks=needs_wine) for torch in ("2.1", "2.16")] + [("aarch64", "2.9")],
 )
 def test_pip_installs_a_wheel_that_passes_the_tests_and_launches_as_on_linux(
-    dist, replay, shared_cache, tmp_path, platform, torch
+    dist, replay, shared_cache, tmp_path, monkeypatch, platform, torch
 ):
+    # Under an emulator, compiling torch's Python takes minutes, and each subprocess would do it again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     variant, log = TorchVariant(TorchVersion.parse(torch), None, Platform(platform)), tmp_path / "log"
     with shared_cache.scratch() as scratch, rig.serve(dist[0]) as site:
         environment = fresh_torch(shared_cache, [variant], "3.11", "", scratch / "environment", log)
@@ -176,8 +186,98 @@ def test_pip_installs_a_wheel_that_passes_the_tests_and_launches_as_on_linux(
         expected = replay(sys.executable, Platform("x86_64"))
         assert len({line.split()[0] for line in expected}) > 20
         assert replay(python, variant.platform) == expected
-        # torch.compile needs a compiler of that platform.
-        rig.run(python, "-m", "pytest", "tests/ops", "-k", "not compile", "-pno:cacheprovider", cwd=rig.ROOT)
+        suite = ["-m", "pytest", "tests/ops", "-pno:cacheprovider", "--durations=10"]
+        print(rig.run(python, *suite, cwd=rig.ROOT).stdout)
+
+
+@pytest.fixture
+def small_ops(tmp_path):
+    """With the kernels of one operator, which is all that `python -m ops` calls."""
+    project = conda_rig.copy_ops(tmp_path / "ops")
+    for folder in {file.parent for file in project.glob("csrc/*/*.cu")} - {project / "csrc/nn_distance"}:
+        shutil.rmtree(folder)
+    return project
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("platform", "cuda", "torch", "targets"),
+    [
+        pytest.param("windows", "11.1", "1.8", {"sm_37", "sm_86"}, marks=needs_wine),
+        ("aarch64", "12.6", "1.8", {"sm_87", "sm_90"}),
+        ("aarch64", "13.0", "2.16", {"sm_87", "sm_90", "sm_110", "sm_121"}),
+    ],
+)
+def test_a_whole_arch_list_is_built_and_loads_under_the_oldest_or_the_newest_torch(
+    small_ops, platform, cuda, torch, targets
+):
+    flags = [f"--platform={platform}", f"--cuda={cuda}", f"--torch={torch}"]
+    wheel = release(small_ops, *flags, out=small_ops / "dist")[0][platform]
+    assert (wheel["missing_targets"], targets - set(wheel["sass"])) == ([], set())
+    assert outcomes(wheel) == [("passed", "under wine" if platform == "windows" else "under qemu")]
+
+
+def add_mock_pytorch(channel, site_packages, runtime):
+    """A conda package that leads to PyPI's torch in `site_packages`."""
+    record = {
+        "name": "pytorch",
+        "version": "2.9",
+        "build": "cuda129_0",
+        "build_number": 0,
+        "subdir": "noarch",
+    }
+    record |= {"noarch": "python", "depends": ["python 3.11.* *_cpython", runtime]}
+    files = {"info/index.json": json.dumps(record), "site-packages/torch.pth": str(site_packages)}
+    files["info/files"] = "site-packages/torch.pth"
+    for name, text in files.items():
+        (channel / "mock" / name).parent.mkdir(parents=True, exist_ok=True)
+        (channel / "mock" / name).write_text(text)
+    package = channel / "noarch/pytorch-2.9-cuda129_0.tar.bz2"
+    rig.run("tar", "-cjf", package, *files, cwd=channel / "mock")
+    repodata = {"info": {"subdir": "noarch"}, "packages": {package.name: record}}
+    (channel / "noarch/repodata.json").write_text(json.dumps(repodata))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("pytorch", ["conda-forge", "mock"])
+@pytest.mark.parametrize(
+    ("platform", "under", "runtime"),
+    [pytest.param("windows", "wine", "vc14_runtime", marks=needs_wine), ("aarch64", "qemu", "libstdcxx")],
+)
+def test_a_conda_package_is_installed_and_loads(
+    small_ops, shared_cache, tmp_path, monkeypatch, capsys, platform, under, runtime, pytorch
+):
+    """Many a mirror of conda-forge has no pytorch for these platforms."""
+
+    def install_beside_the_mock(*arguments, channel, **options):
+        variant = TorchVariant(TorchVersion(2, 9), None, Platform(platform))
+        environment = fresh_torch(shared_cache, [variant], "3.11", "", tmp_path / "torch", tmp_path / "log")
+        add_mock_pytorch(channel, environment.site_packages, runtime)
+        install_prefix(*arguments, channel=channel, **options)
+
+    if pytorch == "mock":
+        monkeypatch.setattr("kernelship.loadtest.conda.pytorch_builds", lambda _: [("2.9", "cuda129_0")])
+        monkeypatch.setattr("kernelship.loadtest.conda.install_prefix", install_beside_the_mock)
+        monkeypatch.setattr("kernelship.loadtest.conda.kept_result", lambda run, name, key, test: test())
+    flags = ["--conda", f"--part=conda-cu129-{platform}", "--arch-list=8.0", f"--out={tmp_path}/dist"]
+    assert cli.main(["release", str(small_ops), *flags, "--json"]) == 0
+    [package] = json.loads(capsys.readouterr().out)["artifacts"]
+    [(status, note)] = outcomes(package)
+    if status == "not-run" and f"has no pytorch for {Platform(platform).conda_subdir}" in note:
+        pytest.skip(note)
+    assert (status, note) == ("passed", f"under {under}")
+
+
+@pytest.mark.long
+def test_a_toolkit_without_target_folders_builds_for_other_platforms(tiny, tiny_env, tmp_path):
+    parts = ("cuda-nvcc", "cuda-runtime", "cuda-cccl", "cuda-crt", "nvvm")
+    pip = [uv.find_uv_bin(), "pip", "install", "--python", sys.executable, "--target", tmp_path]
+    rig.run(*pip, *(f"nvidia-{name}==13.0.*" for name in parts))
+    rig.configure(
+        tiny, f'cuda-home."13.0" = "{tmp_path}/nvidia/cu13"\nwithout-binding = ["aarch64", "windows"]'
+    )
+    wheels, _ = release(tiny, "--cuda=13.0", *ALL[1:], "--no-test", out=tiny / "dist", env=tiny_env)
+    assert [wheel["sass"] for wheel in wheels.values()] == [["sm_80", "sm_90"]] * 2
 
 
 @pytest.mark.long
@@ -194,10 +294,7 @@ def test_an_extension_from_pypi_is_built_for_arm_and_loads_under_qemu(tmp_path):
     flags = ["--platform=aarch64", "--torch=2.11", "--python=3.12", "--arch-list=9.0+PTX"]
     wheel = release(sdist, *flags, out=tmp_path / "dist")[0]["aarch64"]
     assert re.search(r"\+cu130\.torch2\.11-cp312-cp312-manylinux.*_aarch64\.whl", wheel["path"])
-    assert (wheel["sass"], [(t["status"], t["note"]) for t in wheel["tests"]]) == (
-        ["sm_90"],
-        [("passed", "under qemu")],
-    )
+    assert (wheel["sass"], outcomes(wheel)) == (["sm_90"], [("passed", "under qemu")])
 
 
 @pytest.mark.long

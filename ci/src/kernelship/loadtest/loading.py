@@ -12,8 +12,8 @@ from typing import Any
 from kernelship.system import process
 from kernelship.system.files import copy_tree
 
-LOADER = Path(__file__).with_name("load_everything.py")
-IMPORT = "import importlib, sys, torch; [importlib.import_module(name) for name in sys.argv[1:]]"
+_LOADER = Path(__file__).with_name("load_everything.py")
+_IMPORT = "import importlib, sys, torch; [importlib.import_module(name) for name in sys.argv[1:]]"
 _SOURCE = "{project}"
 # find_packages() sweeps these into many a wheel. They aren't what its users import.
 _STRAYS = {"test", "tests", "testing", "benchmark", "benchmarks", "docs", "example", "examples", "setup"}
@@ -45,7 +45,7 @@ class Sandbox:
         )
 
     def import_packages(self, wheel: Path) -> None:
-        self.call("python", "-c", IMPORT, *packages_in(wheel))
+        self.call("python", "-c", _IMPORT, *packages_in(wheel))
 
     def load_everything(
         self, wheel: Path, in_checkout: Sequence[str], *, libraries: bool = True
@@ -62,7 +62,7 @@ class Sandbox:
             "in_checkout": list(in_checkout),
             "has_gpu": self.has_gpu,
         }
-        report = report_in(self.call("python", "-I", str(LOADER), json.dumps(request)))
+        report = report_in(self.call("python", "-I", str(_LOADER), json.dumps(request)))
         return report["faults"], report["notes"]
 
     def run_command(self, command: Sequence[str], source: Path | None, failure: str | None = None) -> None:

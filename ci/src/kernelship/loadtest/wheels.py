@@ -3,20 +3,21 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from kernelship.builders.run import Failure, Run, report_failure
 from kernelship.catalog.manifest import LoadTest
 from kernelship.facts import TorchVersion, torch_releases
 from kernelship.facts.torch import pypi_cuda
-from kernelship.loadtest.loading import IMPORT, LOADER, Sandbox, needs_source
+from kernelship.loadtest.loading import Sandbox, needs_source
 from kernelship.system import process, terminal
 from kernelship.system.cache import Kind
 from kernelship.system.errors import KernelshipError
-from kernelship.system.files import file_digest
+from kernelship.system.files import own_digest
 from kernelship.system.machine import RUNNING_PYTHON
 from kernelship.system.wording import printable
 from kernelship.toolchain.cuda import driver_stub
@@ -107,23 +108,17 @@ class _Tester:
         self._unavailable: str | None = None
 
     def test(self, wheel: FinishedWheel) -> LoadTest:
-        def fill(folder: Path) -> None:
-            (folder / "result.json").write_text(json.dumps(asdict(self._passes(wheel))))
-
         torch, python = str(self._setup.variants[0]), self._setup.python
-        config = self._run.config
-        key: list[object] = [wheel.artifact.sha256, torch, python, config.test_command, config.test_requires]
-        source = self._run.source.digest if needs_source(config.test_command) else None
-        key += [wheel.artifact.platform, config.torch_index, IMPORT, file_digest(LOADER), source]
-        key += [modules_in_checkout(self._run)]
+        key = [wheel.artifact.sha256, wheel.artifact.platform, torch, python, self._run.config.torch_index]
         try:
-            folder = self._run.cache.entry(Kind.TESTS, f"{wheel.planned.name}-under-{torch}", key, fill)
+            return kept_result(
+                self._run, f"{wheel.planned.name}-under-{torch}", key, partial(self._passes, wheel)
+            )
         except KernelshipError as error:
             if self._unavailable:
                 return LoadTest(status="not-run", torch=torch, python=python, note=self._unavailable)
             self.failures.append(report_failure(self._run.titled(wheel.planned.name), error))
             return LoadTest(status="failed", torch=torch, python=python, note=str(error))
-        return LoadTest(**json.loads((folder / "result.json").read_text()))
 
     def _torch(self) -> VirtualEnvironment:
         run, setup = self._run, self._setup
@@ -183,6 +178,18 @@ class _Tester:
         (scratch / "driver").mkdir()
         (scratch / "driver/libcuda.so.1").symlink_to(driver_stub(self._run.cache, cuda))
         return {"LD_LIBRARY_PATH": str(scratch / "driver")}
+
+
+def kept_result(run: Run, name: str, key: Sequence[object], test: Callable[[], LoadTest]) -> LoadTest:
+    """What `test` returns, now or in an earlier run. If it raises, nothing is kept."""
+
+    def fill(folder: Path) -> None:
+        (folder / "result.json").write_text(json.dumps(asdict(test())))
+
+    command = run.config.test_command
+    source = run.source.digest if needs_source(command) else None
+    key = [*key, own_digest(), command, run.config.test_requires, source, modules_in_checkout(run)]
+    return LoadTest(**json.loads((run.cache.entry(Kind.TESTS, name, key, fill) / "result.json").read_text()))
 
 
 def load_or_raise(wheel: Path, in_checkout: list[str], sandbox: Sandbox) -> list[str]:

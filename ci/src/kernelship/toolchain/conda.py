@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelship.facts import Platform
+from kernelship.facts import CudaVersion, Platform
 from kernelship.facts.platforms import native_platform
 from kernelship.system import process, terminal
 from kernelship.system.cache import Cache, Kind
@@ -45,22 +45,48 @@ def conda_prefix(
     key = [list(specs), revision, platform or native_platform(), cache.root]
 
     def fill(folder: Path) -> None:
-        with terminal.step(f"Fetching {name} from conda-forge"), cache.scratch() as scratch:
-            request = {
-                "specs": list(specs),
-                "only": list(only),
-                "subdir": platform and platform.conda_subdir,
-                "prefix": str(folder),
-                "final_prefix": str(cache.path(Kind.TOOLCHAINS, name, key)),
-                "scratch": str(scratch),
-                "repodata": str(cache.work / "repodata"),
-            }
-            process.run(
-                [sys.executable, "-m", "kernelship.toolchain.conda_install", json.dumps(request)],
+        with terminal.step(f"Fetching {name} from conda-forge"):
+            install_prefix(
+                cache,
+                folder,
+                specs,
                 failure=f"{name} could not be fetched from conda-forge",
                 log=cache.new_log(f"fetch-{name}"),
+                only=only,
+                platform=platform,
+                moved_to=cache.path(Kind.TOOLCHAINS, name, key),
             )
             if adapt:
                 adapt(folder)
 
     return Prefix(cache.entry(Kind.TOOLCHAINS, name, key, fill))
+
+
+def install_prefix(
+    cache: Cache,
+    folder: Path,
+    specs: Sequence[str],
+    *,
+    failure: str,
+    log: Path,
+    only: Sequence[str] = (),
+    platform: Platform | None = None,
+    moved_to: Path | None = None,
+    channel: Path | None = None,
+    driver: CudaVersion | None = None,
+) -> None:
+    """`channel` is a folder that comes before conda-forge. The solver knows of no driver but `driver`."""
+    with cache.scratch() as scratch:
+        request = {
+            "specs": list(specs),
+            "only": list(only),
+            "subdir": platform and platform.conda_subdir,
+            "channels": [channel.as_uri()] if channel else [],
+            "driver": driver and str(driver),
+            "prefix": str(folder),
+            "final_prefix": str(moved_to or folder),
+            "scratch": str(scratch),
+            "repodata": str(cache.work / "repodata"),
+        }
+        command = [sys.executable, "-m", "kernelship.toolchain.conda_install", json.dumps(request)]
+        process.run(command, failure=failure, log=log)

@@ -17,15 +17,17 @@ _ATTEMPTS = 3
 _SYSTEMS = {"linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}, "win": {"__win": "10"}}
 
 
-def _virtual_packages(subdir: str | None) -> list[Any]:
-    if not subdir:
-        # The build machine's driver, if it has one, must not narrow the choice of toolkits.
-        return [package for package in rattler.VirtualPackage.detect() if "Cuda" not in repr(package)]
-    return [
+def _virtual_packages(subdir: str | None, driver: str | None) -> list[Any]:
+    # The build machine's driver, if it has one, must not narrow the choice of toolkits.
+    detected = (
+        [] if subdir else [each for each in rattler.VirtualPackage.detect() if "Cuda" not in repr(each)]
+    )
+    stated = (_SYSTEMS[subdir.partition("-")[0]] if subdir else {}) | ({"__cuda": driver} if driver else {})
+    return detected + [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
         )
-        for name, version in _SYSTEMS[subdir.partition("-")[0]].items()
+        for name, version in stated.items()
     ]
 
 
@@ -33,11 +35,11 @@ async def _install(request: dict[str, Any]) -> None:
     scratch, subdir = Path(request["scratch"]), request["subdir"]
     client = rattler.Client.from_config(rattler.Config.load_from_default_locations("pixi"))
     records = await rattler.solve(
-        [mirrors.conda_forge()],
+        [*request["channels"], mirrors.conda_forge()],
         request["specs"],
         platforms=[subdir, "noarch"] if subdir else None,
         gateway=rattler.Gateway(cache_dir=Path(request["repodata"]), client=client),
-        virtual_packages=_virtual_packages(subdir),
+        virtual_packages=_virtual_packages(subdir, request["driver"]),
     )
     if request["only"]:
         records = [record for record in records if record.name.normalized in request["only"]]

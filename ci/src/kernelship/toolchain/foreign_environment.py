@@ -24,17 +24,20 @@ class ForeignEnvironment(VirtualEnvironment):
 
     @property
     def site_packages(self) -> Path:
-        folder = "Lib" if self.platform.system == "windows" else f"lib/python{self._version}"
+        folder = "Lib" if self.platform.system == "windows" else f"lib/python{self.version}"
         return self.path / folder / "site-packages"
 
     def create_with(self, cache: Cache, python: str) -> None:
-        is_windows = self.platform.system == "windows"
         start = emulator(cache, self.platform)
         # torch expects the system to have the C++ runtime.
-        specs = [python_spec(python), *(["vc14_runtime"] if is_windows else ["libstdcxx"])]
+        specs = [python_spec(python), "vc14_runtime" if self.platform.system == "windows" else "libstdcxx"]
         prefix = conda_prefix(cache, f"python-{python}-{self.platform}", specs, platform=self.platform)
         link_tree(prefix.path, self.path)
-        program = "../python.exe" if is_windows else f"python{python}"
+        self.start_with(start)
+
+    def start_with(self, start: str) -> None:
+        """Make `bin/python` run the Python of this conda prefix under `start`, which `emulator` gave."""
+        program = "../python.exe" if self.platform.system == "windows" else f"python{self.version}"
         for name in ("python", "python3"):
             self._write_script(name, f'{start} "${{0%/*}}/{program}"')
 
@@ -48,11 +51,11 @@ class ForeignEnvironment(VirtualEnvironment):
 
     @property
     def _destination(self) -> list[str | Path]:
-        what = [f"--python-platform={self.platform.uv_platform}", f"--python-version={self._version}"]
+        what = [f"--python-platform={self.platform.uv_platform}", f"--python-version={self.version}"]
         return ["--python", sys.executable, "--target", self.site_packages, *what]
 
     @property
-    def _version(self) -> str:
+    def version(self) -> str:
         return Prefix(self.path).version("python").rpartition(".")[0]
 
     def _write_script(self, name: str, command: str) -> None:
