@@ -65,7 +65,7 @@ def fit_compilers(torch: TorchLayout, scratch: Path) -> None:
     replace(
         settings,
         torch=TorchSettings(
-            version=torch.version, include=str(include), oldest_standard=_oldest_standard(include)
+            version=torch.version, include=str(include), oldest_standard=oldest_standard(site)
         ),
         identity=digest([settings.identity, torch.version, libraries]),
         fixed_folders=[*settings.fixed_folders, str(site / "nvidia")],
@@ -86,11 +86,14 @@ def _add_system_headers(folder: Path, python: Path) -> None:
         (folder / real.parent.name / real.name).symlink_to(real)
 
 
-def _oldest_standard(include: Path) -> int:
+def oldest_standard(site_packages: Path) -> int:
     """The C++ standard below which torch's headers stop with an #error."""
-    header = include / "ATen/ATen.h"
-    guard = re.search(r"__cplusplus < 20(\d\d)", header.read_text()) if header.is_file() else None
-    return int(guard[1]) if guard else 14
+    # conda-forge keeps them in the environment's own include folder.
+    for include in (site_packages / "torch/include", site_packages / "../../../include"):
+        if (header := include / "ATen/ATen.h").is_file():
+            guard = re.search(r"__cplusplus < 20(\d\d)", header.read_text(encoding="utf-8"))
+            return int(guard[1]) if guard else 14
+    return 14
 
 
 def _prefer_bundled(folder: Path, torch: Path) -> None:
