@@ -19,7 +19,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("index", type=Path, help="a dist/ or a published folder")
     parser.add_argument("picture", type=Path)
-    parser.add_argument("--choices", default="gpu=6.1&driver=570&torch=2.8", help="as in the page's address")
+    parser.add_argument("--choices", default="driver=570&torch=2.8", help="as in the page's address")
+    parser.add_argument("--search", default="GTX 1080", help="what to type in the search for a GPU")
     parser.add_argument("--width", type=int, default=1100)
     parser.add_argument("--dark", action="store_true")
     args = parser.parse_args()
@@ -36,6 +37,8 @@ def main() -> None:
         )
         page.route("**/*", lambda route: route.fulfill(body=html, content_type="text/html"))
         page.goto(f"{ADDRESS}#{args.choices}")
+        page.fill("#search", args.search)
+        page.locator("#search").blur()
         picture = Image.open(io.BytesIO(page.screenshot(full_page=True)))
     picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
         args.picture, optimize=True

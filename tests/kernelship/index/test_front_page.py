@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from index_testing import ARCHS, artifact, conda_artifact, installed, make_dist, served
 
-from kernelship.catalog.manifest import GpuTest
+from kernelship.catalog.manifest import GpuTest, Source
 from kernelship.facts.gpus import models
 
 MARKUP = """</script><img src=x onerror="document.title='ran'"><b>&amp;'$(touch ran) {{7*7}}<!--"""
@@ -104,17 +104,59 @@ def test_a_gpu_is_found_by_its_name(visit, site):
         "L40S": "8.9",
         "rtx2080ti": "7.5",
         "a 100 80GB": "8.0",
+        "8xH100": "9.0",
+        "A6000 Ada": "8.9",
+        "gpu:a100:4": "8.0",
+        "sm_90a": "9.0",
+        "compute_cap\n8.6\n8.6": "8.6",
+        "name, compute_cap, driver_version\nNVIDIA Graphics Device, 12.0, 580.65.06": "12.0",
         "sm_61": "6.1",
     }
     assert {name: search(page, name)[0] for name in names} == names
     assert "gpu=6.1" in page.url
-    assert search(page, "Radeon 7900")[0] == "6.1"
+    assert search(page, "Voodoo 7900")[0] == "6.1"
     assert "No GPU of that name" in page.inner_text("#found")
     assert search(page, "RTX 6000")[0] == "6.1"
     assert page.locator("#found button").count() == 4
     page.click("#found >> text=RTX 6000 Ada")
     assert page.input_value("#gpu") == "8.9"
     assert "1.1+cu130" in page.inner_text("#command")
+
+
+def test_a_search_that_settles_on_no_gpu_leaves_the_choice_as_it_was(visit, site):
+    page = visit(site)
+    for text, words in {
+        "RTX 6000": "Which one is it?",
+        "A5000, A100": "Which one is it?RTX A5000A100",
+        "Radeon RX 580": "only on NVIDIA's GPUs",
+        "M4 Pro": "only on NVIDIA's GPUs",
+        "bash: nvidia-smi: command not found": "no working driver",
+        "NVIDIA-SMI has failed because it couldn't communicate": "no working driver",
+    }.items():
+        page.select_option("#gpu", "7.0")
+        page.focus("#gpu")
+        # On its way, the text names other GPUs, such as "RTX 600".
+        page.fill("#search", text[:-2])
+        page.keyboard.type(text[-2:])
+        assert (page.input_value("#gpu"), words in page.text_content("#found")) == ("7.0", True), text
+
+
+@pytest.mark.parametrize(("archs", "gpu"), [("9.0+PTX", "9.0"), ("6.0", "6.1"), (None, "none")])
+def test_it_opens_on_a_gpu_that_the_release_has_code_for(visit, tmp_path, archs, gpu):
+    page = visit(make_dist(tmp_path / "dist", artifact("1.0+cu126" if archs else "1.0+cpu", archs=archs)))
+    assert (page.input_value("#gpu"), page.is_visible("#install")) == (gpu, True)
+
+
+def test_it_says_which_source_was_built(visit, tmp_path):
+    patches = [{"name": "<b>.patch", "sha256": ""}]
+    source = Source(
+        commit="3f9c2ab" * 5, dirty=False, digest="", url="https://example.org/a", patches=patches
+    )
+    assert (
+        visit(make_dist(tmp_path / "dist", artifact(source=source)))
+        .inner_text("figcaption")
+        .endswith("Built from https://example.org/a at commit 3f9c2ab3f9c2, patched with <b>.patch.")
+    )
 
 
 def test_every_name_in_the_facts_leads_to_its_own_capability_alone(visit, site):

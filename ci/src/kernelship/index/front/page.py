@@ -9,7 +9,7 @@ from typing import Any
 from markupsafe import Markup
 
 from kernelship.catalog.groups import ArtifactGroup, artifact_groups
-from kernelship.catalog.manifest import ZIPAPP, Artifact, Manifest
+from kernelship.catalog.manifest import ZIPAPP, Artifact, Manifest, Source
 from kernelship.catalog.offers import GpuSupport, measured_support
 from kernelship.compat import Support
 from kernelship.facts import Architecture, Capability, CudaVersion, Platform, architectures, toolkits
@@ -18,11 +18,11 @@ from kernelship.index.front.answers import DRIVERS, TORCHES
 from kernelship.index.front.lookup import GPUS, gpu_runs, lookup_table
 from kernelship.index.front.refusals import driver_name
 from kernelship.index.templating import asset, render
-from kernelship.system.wording import byte_size
+from kernelship.system.wording import byte_size, listed
 
 PROJECT_PAGES = "projects/"
 _SCRIPTS = ("front.js", "gpu_search.js", "controls.js")
-_FIRST_SHOWN = Capability(8, 9)
+_USUAL_GPU = Capability(8, 9)
 _SUPPORT = {
     Support.NATIVE: "native",
     Support.JIT: "JIT",
@@ -63,7 +63,7 @@ def _render(manifest: Manifest, artifacts: Sequence[Artifact], root: str) -> str
         first=found[0].files[0] if found else None,
         gpus=_by_generation(architectures()[gpu] for gpu in GPUS if gpu),
         gpu_positions={gpu: position for position, gpu in enumerate(GPUS)},
-        first_gpu=_FIRST_SHOWN,
+        first_gpu=_first_gpu(shown.values()),
         drivers=list(_drivers()),
         torches=[version for version in TORCHES if version],
         tables=[] if is_list else list(map(_table, found)),
@@ -76,6 +76,19 @@ def _render(manifest: Manifest, artifacts: Sequence[Artifact], root: str) -> str
         script=Markup(script),
         policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
     )
+
+
+def _first_gpu(groups: Iterable[ArtifactGroup]) -> Capability | None:
+    """The nearest to the usual one that a file has code for, so that the page doesn't open on a refusal."""
+    served = {
+        gpu
+        for group in groups
+        for file in group.files
+        for gpu in measured_support(file)
+        if gpu and group.platform.can_have(architectures()[gpu])
+    }
+    offered = (gpu for gpu in GPUS if gpu and gpu in served)
+    return min(offered, key=lambda gpu: abs(gpu.number - _USUAL_GPU.number), default=None)
 
 
 def _drivers() -> Iterable[tuple[int, CudaVersion, int]]:
@@ -117,9 +130,17 @@ def _table(group: ArtifactGroup) -> dict[str, Any]:
         for support in [measured_support(file)]
     ]
     partly = any(row["support"] == Support.PARTLY for file in files for row in file.coverage.values())
-    notes = {"slim": 0 < len(full) < len(files), "partly": partly}
+    notes: dict[str, object] = {"slim": 0 < len(full) < len(files), "partly": partly}
     runs = dict.fromkeys((_label(file), run) for file in group.files for run in gpu_runs(file))
+    sources = (file.source for file in group.files if file.source.url or file.source.patches)
+    notes["origins"] = dict.fromkeys(map(_origin, sources))
     return {"group": group, "generations": generations, "gpus": gpus, "rows": rows, "runs": runs, **notes}
+
+
+def _origin(source: Source) -> str:
+    commit = source.commit and f" at commit {source.commit[:12]}{', with edits' * source.dirty}"
+    patches = listed(patch["name"] for patch in source.patches)
+    return f"Built from {source.url or 'its source'}{commit or ''}{patches and f', patched with {patches}'}."
 
 
 def _label(file: Artifact) -> str:

@@ -39,19 +39,26 @@ function followLink() {
   $("unknown").hidden = !faults.length;
 }
 
+// The GPU before this search. On the way to "RTX 6000", the text has named the Quadro 600.
+let searchedFrom;
+
 function search() {
   const text = $("search").value.trim();
-  const { branch, pasted, isReport, found, certain } = readMachine(text);
-  const number = text.match(/^(?:sm_?|compute_?)?(\d+)\.?(\d)$/i);
-  const stated = [...$("gpu").options].find((option) => option.value === `${number?.[1]}.${number?.[2]}`);
-  const gpus = stated ? [stated.value] : distinct(found.map((model) => model.gpu));
+  const { branch, pasted, isReport, isBroken, isOtherMaker, found, certain } = readMachine(text);
+  const gpus = distinct(found.map((model) => model.gpu));
   const said = [];
   let offered = [];
-  if (gpus.length === 1 && (certain || stated)) {
+  if (!text) searchedFrom = $("gpu").value;
+  $("gpu").value = searchedFrom ?? $("gpu").value;
+  if (isBroken) {
+    said.push("nvidia-smi found no working driver there. Run it on a machine that has the GPU, or type the GPU's name.");
+  } else if (isOtherMaker) {
+    said.push("CUDA runs only on NVIDIA's GPUs. For this one, choose No GPU.");
+  } else if (gpus.length === 1 && certain) {
     $("gpu").value = gpus[0];
-    said.push(`${stated ? "This" : (pasted[0] ?? found[0].name)} has compute capability ${gpus[0]}.`);
+    said.push(`${pasted[0] ?? found[0].name} has compute capability ${gpus[0]}.`);
   } else if (found.length) {
-    offered = found.slice(0, 8);
+    offered = found.slice(0, 10);
     said.push(pasted.length > 1 ? "This machine has several kinds of GPU. Choose one:" : "Which one is it?");
   } else if (isReport) {
     said.push("This doesn't show the GPU's whole name. Paste the output of nvidia-smi -L.");
@@ -101,6 +108,7 @@ document.addEventListener("change", ({ target }) => {
   wanted.set(target.id || target.name, target.value);
   changed();
 });
+$("search").addEventListener("focus", () => (searchedFrom = $("gpu").value));
 $("search").addEventListener("input", search);
 $("machine").addEventListener("submit", (event) => event.preventDefault());
 for (const button of document.querySelectorAll("[data-ticks]")) {

@@ -4,11 +4,16 @@ const BRANDS = ["nvidia", "geforce", "quadro", "tesla", "jetson", "rtx", "gtx", 
 const WORD = new RegExp(`${BRANDS.join("|")}|titan|[a-z]{0,2}\\d+|[a-z]+`, "g");
 // People leave these out, and still mean that very model.
 const MAKERS = ["nvidia", "geforce", "tesla", "jetson"];
+// Their numbers are also NVIDIA's: "RX 580", "M4 Pro".
+const OTHER_MAKERS = /\b(amd|radeon|rx|instinct|intel|arc|apple|macbook|m\d (pro|max|ultra))(?![a-z])/i;
 
 function wordsOf(name) {
   const plain = name.normalize("NFKC").toLowerCase().replace(/\b\d+ ?[gm]i?b\b/g, " ");
-  // "A 100" and "MX-150" are one word.
-  return plain.replace(/\b([abhklmptv]|mx|g[bh])[ -](?=\d)/g, "$1").match(WORD) ?? [];
+  const tidied = plain
+    .replace(/\b\d+ ?[x×*](?= ?[a-z]+ ?\d)/g, "") // "8xH100"
+    .replace(/\b([abhklmptv]|mx|g[bh])[ -](?=\d)/g, "$1") // "A 100" and "MX-150"
+    .replace(/\ba(?=\d+ ada)/g, ""); // "A6000 Ada", as the RTX 6000 Ada is often called
+  return tidied.match(WORD) ?? [];
 }
 
 const MODELS = Object.entries(models).flatMap(([gpu, names]) =>
@@ -40,13 +45,33 @@ function namesIn(text) {
   return [...new Set(forms.flatMap((form) => [...text.matchAll(form)].map((match) => match[1])))];
 }
 
+// "8.6", "sm_90a", or the last column of nvidia-smi's answer to --query-gpu=compute_cap.
+function capabilitiesIn(text) {
+  const form = /compute_cap/.test(text) ? /(?<![\d.])(\d\d?)\.(\d)(?![\d.])/g : /^(?:sm_?|compute_?)?(\d\d?)\.?(\d)[af]?$/gi;
+  const numbers = distinct([...text.matchAll(form)].map((match) => `${match[1]}.${match[2]}`));
+  const offered = numbers.filter((number) => [...$("gpu").options].some((option) => option.value === number));
+  return offered.map((gpu) => ({ gpu, name: `sm_${gpu.replace(".", "")}` }));
+}
+
 // `found` are the models that it may be. They are `certain` unless only the beginning of a word matched.
 function readMachine(text) {
-  const number = text.match(/(?:Driver|KMD) Version\s*:\s*(\d{3})/i) ?? text.match(/\b(\d{3})\.\d\d/);
+  const number = text.match(/(?:Driver|KMD)(?: Version)?\s*:?\s*(\d{3})\b/i) ?? text.match(/\b(\d{3})\.\d\d/);
   const pasted = namesIn(text);
   const isReport = pasted.length > 0 || /NVIDIA-SMI|Driver Version/i.test(text);
-  const names = isReport ? pasted : [text.replace(/\b\d{3}(\.\d+)+/g, "")];
-  const found = names.flatMap((name) => modelsFor(name, name.endsWith("...")));
-  const begun = found.length || isReport || !wordsOf(names[0]).length ? [] : modelsFor(names[0], true);
-  return { branch: number && Number(number[1]), pasted, isReport, found: [...found, ...begun], certain: !begun.length };
+  const isOtherMaker = !isReport && OTHER_MAKERS.test(text) && !/nvidia|geforce|[rg]tx/i.test(text);
+  const typed = text.replace(/\b\d{3}(\.\d+)+|driver\s*\d{3}\b/gi, "").split(/[,;/+&]| and | or /i);
+  const names = isReport ? pasted : isOtherMaker ? [] : typed;
+  const stated = capabilitiesIn(text);
+  const found = stated.length ? stated : names.flatMap((name) => modelsFor(name, name.endsWith("...")));
+  const last = found.length || isReport ? "" : (names.at(-1) ?? "");
+  const begun = wordsOf(last).length ? modelsFor(last, true) : [];
+  return {
+    branch: number && Number(number[1]),
+    isBroken: /NVIDIA-SMI has failed|Failed to initialize NVML|nvidia-smi.{0,12} not (found|recognized)|No devices were found/i.test(text),
+    pasted,
+    isReport,
+    isOtherMaker,
+    found: distinct([...found, ...begun]),
+    certain: !begun.length,
+  };
 }
