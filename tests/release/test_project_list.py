@@ -1,6 +1,7 @@
 """A list of projects, released together. They compile nothing, so that the test is quick."""
 
 import json
+import re
 import tarfile
 import zipfile
 from types import SimpleNamespace
@@ -55,8 +56,8 @@ def lab(tmp_path_factory, package_index):
         published = "site"
         projects = [
           "own/folder",
-          {{ source = "git+{repository.as_uri()}@v1", patches = "answer.patch" }},
           {{ source = "lab_sdist-1.0.tar.gz", test-requires = "lab-git" }},
+          {{ source = "lab-git @ git+{repository.as_uri()}@v1", patches = "answer.patch" }},
           "own/missing",
           {{ source = "unpacked", patches = "answer.patch" }},
         ]
@@ -84,6 +85,17 @@ def test_what_is_published_is_not_planned_again(lab):
     assert lab.run("plan").matrix == {"include": []}
 
 
+def test_the_plan_says_when_changed_settings_need_a_new_version(lab):
+    listed = (lab.top / "lab.toml").read_text()
+    said = []
+    for line in ("", 'environment = { A = "1" }', 'environment = { A = "1" }\npost-release = 1'):
+        (file := lab.top / "CHANGED.TOML").write_text(f"{line}\n{listed}")
+        said.append(
+            re.findall(r"(\w+) 1.0 was published with", rig.kernelship("plan", file, status=1).stderr)
+        )
+    assert said == [[], ["lab_sdist", "lab_git"], []]
+
+
 def test_a_wheel_records_its_source_and_patch_and_keeps_the_licences(lab):
     rows = {each["name"]: each for each in lab.first.artifacts}
     with zipfile.ZipFile(lab.top / "dist" / rows["lab_git"]["path"]) as wheel:
@@ -99,6 +111,18 @@ def test_a_wheel_records_its_source_and_patch_and_keeps_the_licences(lab):
         "licenses/source/vendor/copying.txt",
     }
     assert rows["lab_sdist"]["source"]["sha256"] == rig.sha256(lab.top / "lab_sdist-1.0.tar.gz")
+
+
+def test_a_package_can_be_listed_twice_only_with_one_source(lab, tmp_path):
+    write_project(tmp_path / "fork", "folder", "ANSWER = 0\n")
+    settings = (lab.top / "lab.toml").read_text().partition("published =")[0]
+    (tmp_path / "lab.toml").write_text(f"{settings}projects = {[str(lab.top / 'own/folder')] * 2 + ['fork']}")
+    result = json.loads(
+        rig.kernelship("release", "lab.toml", "--json", "--no-test", cwd=tmp_path, status=1).stdout
+    )
+    assert [each["name"] for each in result["artifacts"]] == ["lab_folder"]
+    ((name, message),) = ((each["name"], each["message"]) for each in result["failures"])
+    assert (name.split()[0], "Put them in two lists" in message) == ("fork", True)
 
 
 @pytest.mark.long

@@ -70,11 +70,11 @@ def pack(folder, name, version, files, tag="py3-none-any", requires=()):
     return file
 
 
-def release(version="1.0+cu130", code="ANSWER = 42", requires=(), **changes):
+def release(version="1.0+cu130", code="ANSWER = 42", requires=(), name="demo", **changes):
     """Add a wheel with real kernels to dist/."""
-    row = artifact(version, **{"archs": "8.0;8.6", "test_command": CHECK} | changes)
-    files = {"demo/__init__.py": code, "demo/kernels": KERNELS.read_bytes()}
-    file = pack(Path("built"), "demo", version, files, row.file_name[:-4].split("-", 2)[2], requires)
+    row = artifact(version, name=name, **{"archs": "8.0;8.6", "test_command": CHECK} | changes)
+    files = {f"{name}/__init__.py": code, f"{name}/kernels": KERNELS.read_bytes()}
+    file = pack(Path("built"), name, version, files, row.file_name[:-4].split("-", 2)[2], requires)
     metadata = hashlib.sha256(read_metadata(file)).hexdigest()
     update_dist(Path("dist"), [(file, replace(row, sha256=file_digest(file), metadata_sha256=metadata))])
 
@@ -127,6 +127,40 @@ def test_a_failure_is_recorded_and_keeps_the_release_from_being_published(
     assert (refused.status, "failed on the Mock 80" in refused.err, Path("site").exists()) == (1, True, False)
     release(code="ANSWER = 6 * 7")
     assert cli("publish", "dist", "--to", "site").status == 0
+
+
+def test_the_projects_that_did_not_fail_can_be_published_without_the_one_that_did(cli, machine):
+    release(gpu_tests=[result_on("T4", "2026-01-01T00:00:00Z", "failed")])
+    release("1.0+cpu")
+    alone = cli("publish", "dist", "--to", "site", "--skip-failed")
+    assert (alone.status, "--skip-failed" in alone.err) == (1, False)
+    release(name="other")
+    refused = cli("publish", "dist", "--to", "site")
+    assert (refused.status, "pass --skip-failed" in refused.err, Path("site").exists()) == (1, True, False)
+    rows = cli("publish", "dist", "--to", "site", "--skip-failed", "--json").json()["files"]
+    assert [row["action"] for row in rows] == ["added", "skipped", "skipped"]
+    assert [each.name for each in Manifest.read(Path("site")).artifacts] == ["other"]
+
+
+def test_a_wheel_gets_the_wheels_that_it_needs_from_the_release_or_the_published_index(cli, machine):
+    release("1.0+cpu.torch2.11", "ANSWER = 42", name="host")
+    release("1.0+cpu.torch2.12", "ANSWER = 0", name="host")
+    assert cli("publish", "dist", "--to", "site").status == 0
+    shutil.rmtree("dist")
+    release("1.0+cu130.torch2.11", "from host import ANSWER", ["host", "demo"], name="scatter")
+    release("1.0+cu130.torch2.11", "from scatter import ANSWER", ["Scatter>=1", "absent; extra == 'all'"])
+    write(Path(), {"lab.toml": 'published = "site"\nprojects = ["source"]', "source/setup.py": ""})
+    result = cli("test", "dist", "--project", "lab.toml", "--json")
+    assert (results(result), machine.requests) == ([("passed", None)] * 2, []), result.err
+
+
+def test_a_listed_source_that_is_not_at_hand_keeps_only_its_own_wheel_from_being_tested(cli, machine):
+    release()
+    release(name="other", test_command=["ls", "{project}"])
+    write(Path(), {"lab.toml": 'projects = ["source", "gone"]', "source/setup.py": ""})
+    result = cli("test", "dist", "--project", "lab.toml")
+    assert "not-run  other==1.0+cu130: the test of other uses {project}" in result.out
+    assert ("The source of gone" in result.err, [test.status for test in recorded()]) == (True, ["passed"])
 
 
 def test_a_command_that_hangs_is_stopped_and_a_later_result_replaces_its_failure(cli, machine, monkeypatch):

@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from kernelship.facts import Capability, CudaVersion, Target
 from kernelship.system.errors import InputError
+from kernelship.system.files import file_digest
 from kernelship.system.records import check_type
 
 FORMAT = 1
@@ -219,6 +220,16 @@ class Artifact(_Record):
         if self.conda:
             return "{name}={version}={build}".format_map(self.conda)
         return f"{self.name}=={self.version}"
+
+    def serves(self, platform: str, python: str | None) -> bool:
+        return (self.platform == platform or self.is_portable) and self.python in (None, python)
+
+    def is_intact(self, folder: Path) -> bool:
+        """Whether `folder` has it, with its metadata and variants, as it passed the gate."""
+        return all(
+            (folder / path).is_file() and file_digest(folder / path) == sha256
+            for path, sha256 in self.digests.items()
+        )
 
     def with_gpu_tests_of(self, others: Iterable["Artifact"]) -> Self:
         """Results belong to a file's bytes. For each GPU, driver, torch and Python, the latest stands."""

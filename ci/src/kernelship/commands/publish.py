@@ -31,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--to", required=True, metavar="FOLDER|URL", help=f"{_FOLDER}, {_GITHUB}, or {_SERVER}")
     add("--dry-run", action="store_true", help="check everything, and change nothing")
     add("--allow-partial", action="store_true", help="accept files that lack configured cells or GPU targets")
+    add("--skip-failed", action="store_true", help="leave out the projects that failed on a GPU")
     add = parser.add_argument_group(f"to {_FOLDER}").add_argument
     add("--files-url", metavar="URL", help="link to the wheels at this address, not beside the pages")
     add("--files-dir", metavar="FOLDER", help="copy the files that belong at --files-url here")
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     index = None if args.index_url is None else parse_server(args.index_url, "--index-url")
     folder, attach = parse_site_folder(args.site_folder or "."), list(_files_in(args.attach or ()))
 
-    release = Release.checked(args.dist, allow_partial=args.allow_partial)
+    release = Release.checked(args.dist, allow_partial=args.allow_partial, skip_failed=args.skip_failed)
     if isinstance(target, Path):
         outcomes = publish_to_folder(release, target, elsewhere=elsewhere, dry_run=args.dry_run)
     elif isinstance(target, Address):

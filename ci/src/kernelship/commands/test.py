@@ -3,27 +3,18 @@
 import argparse
 import shlex
 from collections import Counter
-from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import partial
 from pathlib import Path
 
-from kernelship.builders.run import Run
 from kernelship.catalog.manifest import FILE_NAME, GpuTest
 from kernelship.facts.platforms import native_platform
-from kernelship.facts.torch import TORCH_INDEX
-from kernelship.gputest.bench import Bench, find_benches
-from kernelship.gputest.stages import Outcome, Session
-from kernelship.gputest.subjects import chosen_wheels, subject_of
-from kernelship.gputest.without_gpu import load_all
-from kernelship.install.destination import python_of
-from kernelship.loadtest.loading import needs_source
-from kernelship.project.config import OWN_FILE, parse_command
-from kernelship.project.discovery import BUILD_FILES
-from kernelship.release.project_list import load_projects
+from kernelship.gputest.bench import Bench
+from kernelship.gputest.stages import Outcome
+from kernelship.gputest.whole_release import TestOptions, test_release
+from kernelship.project.config import parse_command
 from kernelship.system import process, terminal
 from kernelship.system.addresses import parse_folder
-from kernelship.system.cache import Cache, default_root
 from kernelship.system.errors import InputError
 from kernelship.system.wording import counted, printable
 
@@ -51,35 +42,12 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--no-gpu installs torch in an environment of its own, so it takes no --env.")
     if not args.no_gpu:
         native_platform()
-    wheels, benches = chosen_wheels(args.dist, args.only), [] if args.no_gpu else find_benches()
-    python = python_of(args.env) if benches else None
-    command = None if args.command is None else list(args.command)
     process.interrupt_on_termination()
-    with ExitStack() as stack:
-        stack.enter_context(terminal.live_progress())
-        cache, is_named = stack.enter_context(Cache.open(default_root())), bool(args.project or args.config)
-        commands = (wheel.test_command if command is None else command for wheel in wheels)
-        is_needed = is_named or (any(map(needs_source, commands)) and _is_in_project())
-        projects = load_projects(args.project or ".", args.config, {}) if is_needed else []
-        runs = stack.enter_context(Run.start_all(projects, leave_out=[args.dist], failures={}))
-        subjects = [subject_of(args.dist, wheel, command, runs, are_named=is_named) for wheel in wheels]
-        session = partial(
-            Session,
-            folder=args.dist,
-            cache=cache,
-            is_named=args.env is not None,
-            torch_index=projects[0].config.torch_index if projects else TORCH_INDEX,
-            seconds=args.timeout,
-        )
-        results: list[tuple[Bench | None, list[Outcome]]] = [
-            (bench, list(session(bench=bench, python=python).test_all(subjects)))
-            for bench in benches
-            if python
-        ]
-        if args.no_gpu:
-            results.append((None, list(load_all(subjects, cache, args.timeout))))
+    options = TestOptions(**{each.name: getattr(args, each.name) for each in fields(TestOptions)})
+    with terminal.live_progress():
+        results = test_release(args.dist, options)
 
-    counts = Counter(result.status for _, outcomes in results for _, result in outcomes)
+    counts = Counter[str](result.status for _, outcomes in results for _, result in outcomes)
     if args.json:
         rows = [_row(bench, outcome) for bench, outcomes in results for outcome in outcomes]
         terminal.print_json({"dist": str(args.dist.resolve()), "results": rows})
@@ -92,11 +60,6 @@ def run(args: argparse.Namespace) -> int:
         terminal.say("kernelship: no wheel could be tested on this machine.", "yellow")
         return InputError.exit_status
     return 1 if counts["failed"] else 0
-
-
-def _is_in_project() -> bool:
-    """A home folder, where a job often starts, is not searched."""
-    return any(Path(name).exists() for name in (*BUILD_FILES, OWN_FILE, ".git"))
 
 
 def _row(bench: Bench | None, outcome: Outcome) -> dict[str, object]:

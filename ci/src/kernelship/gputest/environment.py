@@ -1,8 +1,8 @@
-"""A throwaway environment that holds one wheel, in front of another that holds torch."""
+"""A throwaway environment that holds the wheels to test, in front of another that holds torch."""
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -19,7 +19,11 @@ from kernelship.toolchain.user_python import UserPython
 
 
 def environment_with(
-    wheel: Path, requirements: Sequence[str], base: UserPython, environment: VirtualEnvironment, log: Path
+    wheels: Sequence[Path],
+    requirements: Sequence[str],
+    base: UserPython,
+    environment: VirtualEnvironment,
+    log: Path,
 ) -> None:
     """Make `environment`. The network is needed only for a requirement that `base` doesn't meet."""
     command = [str(base.executable), "-m", "venv", "--without-pip", str(environment.path)]
@@ -33,12 +37,15 @@ def environment_with(
         "data": environment.path,
     }
     schemes = {kind: str(folder) for kind, folder in folders.items()}
-    with WheelFile.open(wheel) as source:
-        installer.install(source, SchemeDictionaryDestination(schemes, str(environment.python), "posix"), {})
-        own = Distribution.at(site / source.dist_info_dir)
+    for wheel in wheels:
+        with WheelFile.open(wheel) as source:
+            destination = SchemeDictionaryDestination(schemes, str(environment.python), "posix")
+            installer.install(source, destination, {})
+    own = {canonicalize_name(each.name): each for each in Distribution.discover(path=[str(site)])}
     others = {canonicalize_name(each.name): each for each in reversed(base.distributions())}
-    others.pop(canonicalize_name(own.name), None)
-    if unmet := list(_unmet([*(own.requires or ()), *requirements], base)):
+    others = {name: each for name, each in others.items() if name not in own}
+    lines = [*(line for each in own.values() for line in each.requires or ()), *requirements]
+    if unmet := list(_unmet(lines, base, {*own, "torch"})):
         _install_beside(others.values(), [*unmet, f"torch=={base.versions['torch']}"], environment, log)
     # Plain paths come after the environment's own, and start none of the import hooks of editable installs.
     (site / "base.pth").write_bytes(b"\n".join(map(os.fsencode, base.path)))
@@ -51,11 +58,11 @@ def environment_with(
             script.chmod(0o755)
 
 
-def _unmet(lines: Iterable[str], base: UserPython) -> Iterator[str]:
+def _unmet(lines: Iterable[str], base: UserPython, settled: Container[str]) -> Iterator[str]:
     for line in lines:
         requirement = Requirement(line)
         name = canonicalize_name(requirement.name)
-        if name == "torch" or (requirement.marker and not requirement.marker.evaluate(base.markers)):
+        if name in settled or (requirement.marker and not requirement.marker.evaluate(base.markers)):
             continue
         if name not in base.versions or not requirement.specifier.contains(base.versions[name], True):
             yield line

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from kernelship.catalog.manifest import Artifact, GpuTest, Manifest
 from kernelship.gputest.bench import Bench
@@ -14,6 +15,7 @@ from kernelship.index import dist
 from kernelship.index.site import write_site
 from kernelship.loadtest.wheels import TorchSetup
 from kernelship.publish import folder as published
+from kernelship.release.siblings import Siblings
 from kernelship.system import terminal
 from kernelship.system.cache import Cache
 from kernelship.system.errors import InputError, KernelshipError
@@ -26,7 +28,7 @@ from kernelship.toolchain.user_python import UserPython
 class Unrecorded:
     """A result that says nothing of a GPU, and so stays out of release.json."""
 
-    status: str
+    status: Literal["skipped", "not-run", "passed", "failed"]
     """`skipped` if the wheel isn't for this machine, and `not-run` if it is and couldn't be tested.
 
     A test without a GPU has `passed` or `failed`.
@@ -43,8 +45,9 @@ class Session:
     bench: Bench
     cache: Cache
     python: UserPython
-    is_named: bool
-    """Whether the user named that Python, and so wants no other."""
+    python_is_named: bool
+    """If the user named it, no other is wanted."""
+    siblings: Siblings
     torch_index: str
     seconds: float
 
@@ -53,6 +56,8 @@ class Session:
         for subject in subjects:
             if reason := why_not(subject.wheel, self.bench):
                 yield subject.wheel, Unrecorded("skipped", reason)
+            elif subject.obstacle:
+                yield subject.wheel, Unrecorded("not-run", subject.obstacle)
             else:
                 waiting.append(subject)
         for tester in self._at_hand() if waiting else ():
@@ -62,7 +67,7 @@ class Session:
                 return
         setups = defaultdict[TorchSetup, list[Subject]](list)
         for subject in waiting:
-            if self.is_named:
+            if self.python_is_named:
                 yield subject.wheel, Unrecorded("not-run", "it is for another torch or Python than --env has")
             elif setup := torch_to_fetch(subject.wheel, self.bench, RUNNING_PYTHON):
                 setups[setup].append(subject)
@@ -76,12 +81,12 @@ class Session:
         try:
             yield Tester.of(self.python, self.bench, self.cache)
         except NotRun as error:
-            if self.is_named:
+            if self.python_is_named:
                 raise InputError(f"nothing can be tested with --env, as {error}.") from None
             if "torch" in self.python.versions:
                 terminal.say(f"Passed over, as {error}.", "yellow")
         with self.cache.scratch() as scratch, suppress(NotRun):
-            if not self.is_named and (kept := copy_of_kept_torch(self.cache, scratch / "torch")):
+            if not self.python_is_named and (kept := copy_of_kept_torch(self.cache, scratch / "torch")):
                 yield Tester.of(UserPython.ask(kept.python), self.bench, self.cache)
 
     def _under_fetched(self, setup: TorchSetup, subjects: Sequence[Subject]) -> Iterator[Outcome]:
@@ -99,7 +104,7 @@ class Session:
 
     def _test(self, subject: Subject, tester: Tester) -> Outcome:
         try:
-            result = tester.test(subject, self.torch_index, self.seconds)
+            result = tester.test(subject, self.siblings, self.torch_index, self.seconds)
         except NotRun as error:
             return subject.wheel, Unrecorded("not-run", str(error))
         _record(self.folder, replace(subject.wheel, gpu_tests=[result]))

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kernelship.builders.run import Run
@@ -9,7 +10,6 @@ from kernelship.catalog.manifest import FILE_NAME, Artifact, Manifest
 from kernelship.gputest.trial import Subject
 from kernelship.loadtest.loading import needs_source
 from kernelship.system.errors import InputError, KernelshipError
-from kernelship.system.files import file_digest
 from kernelship.system.wording import listed
 
 
@@ -32,32 +32,38 @@ def chosen_wheels(folder: Path, only: Sequence[str]) -> list[Artifact]:
             raise InputError(
                 f"{each.file_name} is not in {folder}. Test the folder that it was published from."
             )
-        if not (file := folder / each.path).is_file() or file_digest(file) != each.sha256:
-            raise KernelshipError(f"{file} is missing, or is not the file that passed the gate.")
+        if not each.is_intact(folder):
+            raise KernelshipError(
+                f"{folder / each.path} is missing, or is not the file that passed the gate."
+            )
     return chosen
 
 
 def subject_of(
-    folder: Path, wheel: Artifact, command: list[str] | None, projects: Sequence[Run], *, are_named: bool
+    folder: Path, wheel: Artifact, command: Sequence[str], sources: Sequence[Run], *, source_is_named: bool
 ) -> Subject:
-    """`command` replaces the wheel's own. Unless the `projects` were named, they may be any others."""
-    command = wheel.test_command if command is None else command
+    """Unless the user named them, the `sources` may be those of any other projects."""
     if any("****" in word for word in command):
         raise InputError(
             f"the test-command of {wheel.name} has a secret, which wasn't recorded. Use --command."
         )
-    source = _source(wheel, projects, are_named) if needs_source(command) else None
-    return Subject(wheel=wheel, file=(folder / wheel.path).absolute(), command=command, source=source)
+    subject = Subject(wheel=wheel, file=(folder / wheel.path).absolute(), command=list(command))
+    if not needs_source(command):
+        return subject
+    is_list = any(run.config.is_listed for run in sources)
+    if source := _source(wheel, sources, any_will_do=source_is_named and not is_list):
+        return replace(subject, source=source)
+    obstacle = f"the test of {wheel.name} uses {{project}}, and the source that it was built from isn't here"
+    if not is_list:
+        raise InputError(f"{obstacle}. Name it with --project.")
+    return replace(subject, obstacle=obstacle)
 
 
-def _source(wheel: Artifact, projects: Sequence[Run], are_named: bool) -> Path:
-    sources = {run.source.digest: run.source for run in projects}
-    if same := sources.get(wheel.source.digest):
-        return same.folder
-    near = [each for each in sources.values() if each.commit and each.commit == wheel.source.commit]
-    if len(found := near or (list(sources.values()) if are_named else [])) != 1:
-        raise InputError(
-            f"the test of {wheel.name} uses {{project}}, and the source that it was built from isn't here. "
-            "Name it with --project."
-        )
-    return found[0].folder
+def _source(wheel: Artifact, sources: Sequence[Run], *, any_will_do: bool) -> Path | None:
+    """The very same files, or else the same commit of the same folder or address."""
+    built = wheel.source
+    same = [run for run in sources if run.source.digest == built.digest]
+    near = [run for run in sources if built.commit and run.origin.commit == built.commit]
+    near = [run for run in near if run.origin.url == built.url or not run.config.is_listed]
+    folders = {run.source.folder for run in same[:1] or near or (sources if any_will_do else ())}
+    return folders.pop() if len(folders) == 1 else None

@@ -15,6 +15,7 @@ from kernelship.gputest.bench import Bench
 from kernelship.gputest.environment import environment_with
 from kernelship.gputest.plan import WorkingTorch
 from kernelship.loadtest.loading import Sandbox, packages_in, report_in
+from kernelship.release.siblings import Siblings
 from kernelship.system import process, terminal
 from kernelship.system.cache import Cache
 from kernelship.system.errors import KernelshipError
@@ -43,8 +44,10 @@ class Subject:
     wheel: Artifact
     file: Path
     command: list[str]
-    source: Path | None
+    source: Path | None = None
     """For `{project}` in the command."""
+    obstacle: str | None = None
+    """What keeps it from being tested on any GPU."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +79,7 @@ class Tester:
         )
         return cls(bench=bench, python=python, torch=torch, cache=cache)
 
-    def test(self, subject: Subject, torch_index: str, seconds: float) -> GpuTest:
+    def test(self, subject: Subject, siblings: Siblings, torch_index: str, seconds: float) -> GpuTest:
         """Raises NotRun."""
         bench, wheel = self.bench, subject.wheel
         log = _log(self.cache, f"test-{wheel.file_name}", bench)
@@ -96,7 +99,7 @@ class Tester:
         ):
             try:
                 result = replace(result, modules=self._load_modules(subject.file, log, seconds))
-                sandbox = self._sandbox(subject, torch_index, scratch, log, seconds)
+                sandbox = self._sandbox(subject, siblings, torch_index, scratch, log, seconds)
                 notes = _import(subject, sandbox)
                 sandbox.run_command(subject.command, subject.source, f"`{shlex.join(result.command)}` failed")
             except process.StepError as error:
@@ -121,13 +124,14 @@ class Tester:
         return int(report["modules"])
 
     def _sandbox(
-        self, subject: Subject, torch_index: str, scratch: Path, log: Path, seconds: float
+        self, subject: Subject, siblings: Siblings, torch_index: str, scratch: Path, log: Path, seconds: float
     ) -> Sandbox:
         is_known = self.torch.version in torch_releases() and "+cu" in self.torch.release
         index = TorchVariant(self.torch.version, self.torch.cuda).index(torch_index) if is_known else None
         environment = VirtualEnvironment(scratch / "environment", index)
         try:
-            environment_with(subject.file, subject.wheel.test_requires, self.python, environment, log)
+            wheels = [subject.file, *siblings.needed_by(subject.file, subject.wheel, self.python.version)]
+            environment_with(wheels, subject.wheel.test_requires, self.python, environment, log)
         except KernelshipError as error:
             raise NotRun(f"{error} (see {log})") from None
         (home := scratch / "home").mkdir()

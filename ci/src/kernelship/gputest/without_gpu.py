@@ -33,6 +33,9 @@ def load_all(subjects: Sequence[Subject], cache: Cache, seconds: float) -> Itera
             if reason := _why_not(subject.wheel):
                 yield subject.wheel, Unrecorded("skipped", reason)
                 continue
+            if subject.obstacle:
+                yield subject.wheel, Unrecorded("not-run", subject.obstacle)
+                continue
             try:
                 with terminal.step(f"Testing {subject.wheel.requirement}"):
                     _load(subject, folder, cache, seconds)

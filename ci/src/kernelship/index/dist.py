@@ -46,7 +46,7 @@ def update_dist(
         _refuse_published(out, before)
         new = {each.slot: (file, each.with_gpu_tests_of(before.artifacts)) for file, each in wheels}
         standing = [old for old in before.artifacts if old.sha256 not in rejected]
-        kept = [old for old in standing if not _is_outdated(old, wheels) and _is_intact(out, old)]
+        kept = [old for old in standing if not _is_outdated(old, wheels) and old.is_intact(out)]
         by_path = {each.path: each for each in [*kept, *(artifact for _, artifact in new.values())]}
         slots = {each.slot: each for each in by_path.values()} | {slot: new[slot][1] for slot in new}
         after = replace(before, artifacts=tuple(slots[slot] for slot in sorted(slots)))
@@ -81,11 +81,6 @@ def _refuse_published(out: Path, manifest: Manifest) -> None:
             f"{out} is a published index, and a build would remove its earlier releases. Build into another "
             "folder with --out, and add that with `kernelship publish`."
         )
-
-
-def _is_intact(out: Path, artifact: Artifact) -> bool:
-    digests = artifact.digests.items()
-    return all((out / path).is_file() and file_digest(out / path) == sha256 for path, sha256 in digests)
 
 
 @contextmanager

@@ -163,13 +163,15 @@ class Project:
 
 def project_folder(path: Path) -> Path:
     folder = path.parent if path.name in (*BUILD_FILES, OWN_FILE) and path.is_file() else path
+    if path.suffix.lower() == ".toml" and not path.exists():
+        raise InputError(f"{path} doesn't exist.")
     if not folder.is_dir():
         raise InputError(f"{path} is not a folder. PROJECT is a project's folder, an sdist or a git URL.")
     return folder
 
 
 def _is_named_config(path: Path) -> bool:
-    return path.suffix == ".toml" and path.name not in (*BUILD_FILES, OWN_FILE) and path.is_file()
+    return path.suffix.lower() == ".toml" and path.name not in (*BUILD_FILES, OWN_FILE) and path.is_file()
 
 
 def _is_configured(folder: Path) -> bool:

@@ -39,9 +39,11 @@ class FileOutcome:
 class Release:
     folder: Path
     artifacts: tuple[Artifact, ...]
+    withheld: tuple[Artifact, ...] = ()
+    """Those of the projects that failed on a GPU, where the others are published without them."""
 
     @classmethod
-    def checked(cls, folder: Path, *, allow_partial: bool) -> Self:
+    def checked(cls, folder: Path, *, allow_partial: bool, skip_failed: bool = False) -> Self:
         if not (folder / FILE_NAME).is_file():
             raise InputError(
                 f"{folder} has no {FILE_NAME}. Give the folder that `kernelship release` or `gather` wrote."
@@ -49,6 +51,10 @@ class Release:
         artifacts = tuple({each.path: each for each in Manifest.read(folder).artifacts}.values())
         if not artifacts:
             raise InputError(f"{folder} holds no release.")
+        failed = {each.project for each in artifacts for test in each.gpu_tests if test.status == "failed"}
+        others = tuple(each for each in artifacts if each.project not in failed)
+        withheld = tuple(each for each in artifacts if each.project in failed and others and skip_failed)
+        artifacts = others if withheld else artifacts
         refuse(
             [f"{each.file_name} {fault}" for each in artifacts for fault in _faults(folder, each)],
             "Run `kernelship release` again.",
@@ -60,14 +66,15 @@ class Release:
                 for test in each.gpu_tests
                 if test.status == "failed"
             ],
-            "Correct the fault and release again. If the machine was at fault, test there again.",
+            "Correct the fault and release again. If the machine was at fault, test there again."
+            + " To publish the other projects, pass --skip-failed." * bool(others),
         )
         if not allow_partial:
             refuse(
                 [f"{each.file_name} lacks {listed(gaps)}" for each in artifacts if (gaps := each.gaps)],
                 "A published file can't be completed later. Build the whole grid, or pass --allow-partial.",
             )
-        return cls(folder, artifacts)
+        return cls(folder, artifacts, withheld)
 
     def respellings(self, published: Iterable[tuple[str, str]]) -> Iterator[str]:
         """A fault for each version that is among these projects and versions, but only written otherwise."""
@@ -81,14 +88,16 @@ class Release:
     def completed(self, outcomes: Iterable[FileOutcome]) -> list[FileOutcome]:
         """With a note on each file that lacks something, and with the files that were left behind."""
         doubts = {each.file_name: list(_doubts(each)) for each in self.artifacts}
+        why = "a wheel of its project failed on a GPU"
+        withheld = [FileOutcome(each.file_name, Action.SKIPPED, why) for each in self.withheld]
         return [
             replace(each, note="; ".join(filter(None, [each.note, *doubts.get(each.file, ())])) or None)
             for each in outcomes
-        ] + self._strays()
+        ] + [*withheld, *self._strays()]
 
     def _strays(self) -> list[FileOutcome]:
         """Packages that were put into the folder by other means."""
-        known = {self.folder / each.path for each in self.artifacts}
+        known = {self.folder / each.path for each in (*self.artifacts, *self.withheld)}
         patterns = ("*.whl", "wheels/*.whl", "conda/*/*/*.conda")
         found = sorted(file for pattern in patterns for file in self.folder.glob(pattern))
         note = f"it isn't in {FILE_NAME}, so the gate has not passed it"

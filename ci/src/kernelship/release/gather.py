@@ -1,11 +1,12 @@
 """Joins the output of several machines into one release. It builds nothing, and needs no network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelship.builders.cell import BuiltCell
 from kernelship.builders.run import Failure, Run
+from kernelship.builders.tools import default_jobs
 from kernelship.catalog.manifest import FILE_NAME, Artifact, LoadTest, Manifest
 from kernelship.facts import TorchVersion
 from kernelship.grid.cells import Cell, PlannedWheel
@@ -20,7 +21,6 @@ from kernelship.release.stages import ReleaseResult
 from kernelship.system import machine
 from kernelship.system.cache import Cache
 from kernelship.system.errors import InputError, KernelshipError
-from kernelship.system.files import file_digest
 from kernelship.wheel.finished import FinishedWheel
 
 
@@ -57,10 +57,11 @@ def _join(
     config = parse_settings(split_parts[0].settings, "the parts' configuration")
     built = found[0][1].source
     source = Snapshot(folder=cache.work, digest=built.digest, commit=built.commit, dirty=built.dirty)
-    run = Run(config=config, source=source, origin=built, cache=cache, jobs=machine.parallel_jobs(2**30))
-    fused, failures = _fuse_again(run, split_parts, [artifact for _, artifact in found])
+    run = Run(config=config, source=source, origin=built, cache=cache, jobs=default_jobs(split=True))
+    cells = _cells_of(split_parts)
+    fused, failures = _fuse_again(run, cells, [artifact for _, artifact in found])
     # A part's wheel gives way to the one fused from all parts, also if that was refused.
-    replaced = {(w.artifact.platform, w.planned.name) for w in fused} | set(map(_named, failures))
+    replaced = {(cell.platform, cell.name) for cell in cells if cell.cuda}
     kept = [(file, each) for file, each in found if (each.platform, each.cells[0]) not in replaced]
     return [*_without_repeats(kept), *((wheel.file, wheel.artifact) for wheel in fused)], failures
 
@@ -70,9 +71,10 @@ def _read(part: Path) -> Manifest:
         raise InputError(f"{part} has no {FILE_NAME}. A part is the --out folder of `kernelship release`.")
     manifest = Manifest.read(part)
     for artifact in manifest.artifacts:
-        file = part / artifact.path
-        if not file.is_file() or file_digest(file) != artifact.sha256:
-            raise KernelshipError(f"{file} is missing, or is not the file that passed the gate.")
+        if not artifact.is_intact(part):
+            raise KernelshipError(
+                f"{part / artifact.path} is missing, or is not the file that passed the gate."
+            )
     return manifest
 
 
@@ -100,10 +102,7 @@ def _without_repeats(files: Iterable[tuple[Path, Artifact]]) -> Iterable[tuple[P
     return unique.values()
 
 
-def _fuse_again(
-    run: Run, split_parts: Sequence[PartCells], tested: Sequence[Artifact]
-) -> tuple[list[FinishedWheel], list[Failure]]:
-    """Every part's kernels with all parts' bindings."""
+def _cells_of(split_parts: Sequence[PartCells]) -> dict[Cell, BuiltCell]:
     built: dict[Cell, BuiltCell] = {}
     for cell, result in (item for each in split_parts for item in each.cells.items()):
         if any(
@@ -111,6 +110,13 @@ def _fuse_again(
         ):
             raise InputError(f"the parts built {cell.name} for different arch lists. Leave one part out.")
         built.setdefault(cell, result)
+    return built
+
+
+def _fuse_again(
+    run: Run, built: Mapping[Cell, BuiltCell], tested: Sequence[Artifact]
+) -> tuple[list[FinishedWheel], list[Failure]]:
+    """Every part's kernels with all parts' bindings."""
     grids = {
         platform: make_plan(run.config, Selection(platform=platform, running_python=machine.RUNNING_PYTHON))
         for platform in {cell.platform for cell in built}
@@ -121,11 +127,6 @@ def _fuse_again(
         lambda wheel: f"{wheel.name} on {wheel.cell.platform}",
     )
     return [_with_tests(wheel, tested) for wheel in finished.values()], failures
-
-
-def _named(failure: Failure) -> tuple[str, str]:
-    name, _, platform = failure.name.partition(" on ")
-    return platform, name
 
 
 def _planned(cell: Cell, built: Iterable[Cell], grid: Plan) -> PlannedWheel:

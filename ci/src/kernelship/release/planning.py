@@ -90,13 +90,14 @@ def started(
 ) -> Iterator[list[tuple[ProjectPlan, "Run"]]]:
     """Each plan with its run, and without what is already published. `options` are those of a run."""
     from kernelship.builders.run import Run
-    from kernelship.release.published import unpublished
+    from kernelship.release.published import unpublished, warn_of_changed_settings
 
     def rest(each: ProjectPlan, run: Run) -> ProjectPlan:
         plan, packages = unpublished(run, each.plan, each.packages, each.grid)
         if count := len(each.plan.wheels) + len(each.packages) - len(plan.wheels) - len(packages):
             whose = f" of {printable(run.name)}" * bool(run.name)
             terminal.say(f"Already published, and not built again: {counted(count, 'file')}{whose}.")
+        warn_of_changed_settings(run, plan)
         left = ((job, *unpublished(run, job.plan, job.conda, each.grid)) for job in each.jobs)
         jobs = [job for job, wheels, conda in left if wheels.wheels or conda]
         return replace(each, plan=plan, packages=packages, jobs=jobs)

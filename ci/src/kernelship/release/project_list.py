@@ -63,6 +63,8 @@ def _settings(top: Project, entry: Mapping[str, Any]) -> Config:
 
 
 def _open(source: str, config: Config, folder: Path) -> Project:
+    # A line of a requirements file, NAME @ URL.
+    source = re.sub(r"^[\w.-]+\s*@\s*(?=[\w+]+://)", "", source)
     if (path := folder / os.path.expanduser(source)).exists():  # noqa: PTH111
         whole = Project.open(path, config=config)
         return whole if whole.is_sdist else replace(whole, origin=_of_checkout(whole.folder))

@@ -1,53 +1,60 @@
-"""Gives a load test the other projects of its release that it needs, which PyPI has only as source."""
+"""Gives a wheel's test the other projects of its index that it needs, which PyPI has only as source."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from kernelship.builders.run import Run
+from kernelship.catalog.label import Label, write_label
 from kernelship.catalog.manifest import Artifact
-from kernelship.release.published import published_files
+from kernelship.release.published import fetch_published, published_files
+from kernelship.system.addresses import Address
+from kernelship.system.cache import Cache
 from kernelship.wheel.archive import read_metadata
-from kernelship.wheel.finished import FinishedWheel
 
 
-def with_siblings(run: Run, wheel: FinishedWheel, built: Sequence[FinishedWheel]) -> Run:
-    """Those that `wheel` or `test-requires` names, from among the `built` or else the published wheels."""
-    own, files = wheel.artifact, {each.artifact.path: each.file for each in built}
-    newest_first = sorted(published_files(run.config.published), key=lambda each: each.release, reverse=True)
-    fitting = [
-        each
-        for each in (*(each.artifact for each in built), *newest_first)
-        if (each.kind, each.yanked) == ("wheel", None)
-        and each.label in (own.label, own.variant)
-        and each.python in (None, wheel.planned.cell.python)
-        and (each.platform == own.platform or each.is_portable)
-    ]
-    declared = BytesHeaderParser().parsebytes(read_metadata(wheel.file)).get_all("Requires-Dist", [])
-    found = {}
-    for needed in map(Requirement, [*declared, *run.config.test_requires]):
-        name = canonicalize_name(needed.name)
-        sibling = next(
-            (each for each in fitting if each.project == name and each.version in needed.specifier), None
-        )
-        if sibling and "extra" not in str(needed.marker):
-            found[name] = str(files.get(sibling.path) or _fetched(run, sibling))
-    return replace(
-        run, config=replace(run.config, test_requires=(*run.config.test_requires, *found.values()))
-    )
+@dataclass(frozen=True)
+class Siblings:
+    new: Sequence[tuple[Path, Artifact]]
+    """The files of this release. They come before those of the `published` index."""
+    published: Path | Address | None
+    cache: Cache
+
+    def needed_by(self, file: Path, wheel: Artifact, python: str) -> list[Path]:
+        """Those that the wheel or its `test-requires` names, and those that they name in turn."""
+        found, waiting = {wheel.project: file}, [*_requirements(file), *map(Requirement, wheel.test_requires)]
+        while waiting:
+            needed = waiting.pop(0)
+            name = canonicalize_name(needed.name)
+            if name not in found and (sibling := self._find(needed, wheel, python)):
+                found[name] = sibling
+                waiting += _requirements(sibling)
+        return list(found.values())[1:]
+
+    def _find(self, needed: Requirement, wheel: Artifact, python: str) -> Path | None:
+        newest_first = sorted(published_files(self.published), key=lambda each: each.release, reverse=True)
+        offered: list[tuple[Path | None, Artifact]] = [*self.new, *((None, each) for each in newest_first)]
+        for label in _labels_beside(wheel):
+            for file, each in offered:
+                if (
+                    (each.kind, each.label, each.yanked) == ("wheel", label, None)
+                    and each.serves(wheel.platform, python)
+                    and each.project == canonicalize_name(needed.name)
+                    and each.version in needed.specifier
+                ):
+                    return file or fetch_published(self.published, each, self.cache)
+        return None
 
 
-def _fetched(run: Run, wheel: Artifact) -> Path:
-    from kernelship.toolchain.downloads import fetch_file
+def _labels_beside(wheel: Artifact) -> Iterable[str]:
+    """Best first. A project that has no CUDA code is built for the CPU."""
+    for_cpu = (write_label(None, torch, None) for torch in Label.parse(wheel.label).torch)
+    return wheel.label, wheel.variant, *for_cpu, "cpu"
 
-    site = run.config.published
-    assert site
-    if wheel.url:
-        return fetch_file(wheel.url, wheel.file_name, wheel.sha256, run.cache)
-    if isinstance(file := site / wheel.path, Path):
-        return file.absolute()
-    return fetch_file(file.with_credentials, wheel.file_name, wheel.sha256, run.cache)
+
+def _requirements(file: Path) -> Iterator[Requirement]:
+    lines = BytesHeaderParser().parsebytes(read_metadata(file)).get_all("Requires-Dist", [])
+    return (each for each in map(Requirement, lines) if "extra" not in str(each.marker))

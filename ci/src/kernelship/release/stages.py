@@ -1,5 +1,6 @@
 """A release from end to end: build, repair, fuse, verify, load-test, index."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +21,7 @@ from kernelship.release.assemble import assemble
 from kernelship.release.conda import make_packages
 from kernelship.release.parts import PartCells, keep_part
 from kernelship.release.published import check_publishable
-from kernelship.release.siblings import with_siblings
+from kernelship.release.siblings import Siblings
 from kernelship.release.zipapp import make_zipapp
 from kernelship.system.errors import KernelshipError
 from kernelship.system.wording import printable
@@ -51,39 +52,44 @@ class PlannedRelease:
 
 @dataclass
 class _Progress:
+    """What has become of a `PlannedRelease` so far."""
+
     planned: PlannedRelease
     built: dict[Cell, BuiltCell] = field(default_factory=dict)
+    assembled: list[FinishedWheel] = field(default_factory=list)
+    """Those that passed the gate."""
     wheels: list[FinishedWheel] = field(default_factory=list)
+    """Those of them that then didn't fail their load test, with its results."""
     failures: list[Failure] = field(default_factory=list)
-    assembled: set[str] = field(default_factory=set)
-    """The SHA-256 of each wheel that passed the gate, whatever its load test said."""
+
+    @property
+    def name(self) -> str:
+        """The project's, which is the same for all its platforms."""
+        return self.planned.run.name
 
 
 def release(
     projects: Sequence[PlannedRelease], *, out: Path, test: bool, variants: bool = False
 ) -> ReleaseResult:
     """Build the projects into the index in `out`. One that fails doesn't stop the others."""
-    everything = list(map(_ready, projects))
-    steps = [(progress, batch) for progress in everything for batch in batches(progress.planned.plan)]
-    # Each torch is installed once, for all the projects.
-    for progress, batch in sorted(steps, key=lambda step: installed_torch(step[1].wheels[0])):
-        _build(progress, batch, test, [each for each in everything if _name(each) != _name(progress)])
-    wheels = [wheel for progress in everything for wheel in progress.wheels]
-    rejected = {sha256 for progress in everything for sha256 in progress.assembled}
-    rejected -= {wheel.artifact.sha256 for wheel in wheels}
-    # A run that adds no wheel needs no network, even if an earlier one couldn't fetch the zipapp's libraries.
-    new = {wheel.artifact.sha256 for wheel in wheels} - {each.sha256 for each in Manifest.read(out).artifacts}
-    zipapp = make_zipapp(projects[0].run.cache) if new else None
-    manifest = update_dist(out, _once_each(wheels), rejected, zipapp=zipapp, variants=variants)
-    for name in dict.fromkeys(map(_name, everything)):
-        _keep_cells([each for each in everything if _name(each) == name], out)
+    everything = list(map(_start, projects))
+    by_torch = defaultdict(list)
+    for progress in everything:
+        for batch in batches(progress.planned.plan):
+            by_torch[installed_torch(batch.wheels[0])].append((progress, batch))
+    # Each torch is installed once. All are built beside it before any is tested, as one may need another.
+    for torch in sorted(by_torch):
+        built = [(progress, _build(progress, batch, everything)) for progress, batch in by_torch[torch]]
+        for progress, wheels in built:
+            _test(progress, wheels, everything, test)
+    manifest = _add_wheels(everything, out, variants)
 
-    made = [wheel.artifact.path for wheel in wheels]
+    made = [wheel.artifact.path for progress in everything for wheel in progress.wheels]
     compiled: dict[str, list[str]] = {}
     for progress in everything:
         run, project = progress.planned.run, progress.planned
         cells = progress.built.items()
-        compiled |= {run.titled(cell.name): list(built.compiled) for cell, built in cells if built.compiled}
+        compiled |= {run.titled(cell.name): list(each.compiled) for cell, each in cells if each.compiled}
         if project.conda:
             # After the wheels are in place, so that an interrupt during these long builds doesn't cost them.
             packages = make_packages(run, project.conda, test=test, tagged=project.tagged)
@@ -95,49 +101,26 @@ def release(
     return ReleaseResult(manifest=manifest, made=made, failures=failures, compiled=compiled)
 
 
-def _name(progress: _Progress) -> str:
-    """The project's, which is the same for all its platforms."""
-    return progress.planned.run.name
-
-
-def _once_each(wheels: Sequence[FinishedWheel]) -> list[tuple[Path, Artifact]]:
-    """Each platform makes the same pure wheel. It is listed once, with the load tests of all."""
-    files: dict[str, tuple[Path, Artifact]] = {}
-    for wheel in wheels:
-        file, first = files.setdefault(wheel.artifact.path, (wheel.file, wheel.artifact))
-        more = [test for test in wheel.artifact.tests if test not in first.tests]
-        files[first.path] = file, replace(first, tests=first.tests + more)
-    return list(files.values())
-
-
-def _ready(project: PlannedRelease) -> _Progress:
+def _start(project: PlannedRelease) -> _Progress:
     try:
         check_builders(project.run, project.plan)
-        return _Progress(_fitted(project))
+        cudas = with_newer_nvcc(project.run, project.plan)
     except KernelshipError as error:
         if not project.run.config.is_listed:
             raise
         nothing = replace(project, plan=NO_WHEELS, conda=())
         return _Progress(nothing, failures=[report_failure(printable(project.run.name), error)])
+    plan, grid = project.plan.without_ptx(cudas), project.grid.without_ptx(cudas)
+    return _Progress(replace(project, plan=plan, grid=grid))
 
 
-def _fitted(project: PlannedRelease) -> PlannedRelease:
-    cudas = with_newer_nvcc(project.run, project.plan)
-    return replace(project, plan=project.plan.without_ptx(cudas), grid=project.grid.without_ptx(cudas))
-
-
-def _build(progress: _Progress, batch: Plan, test: bool, others: Sequence[_Progress]) -> None:
+def _build(progress: _Progress, batch: Plan, everything: Sequence[_Progress]) -> list[FinishedWheel]:
     run, built = progress.planned.run, progress.built
 
     def finish(planned: PlannedWheel) -> FinishedWheel:
         wheel = assemble(run, planned, built, progress.planned.grid)
         check_publishable(run, wheel.artifact)
-        for other in others:
-            if any(each.artifact.project == wheel.artifact.project for each in other.wheels):
-                raise KernelshipError(
-                    f"its wheel is named {wheel.artifact.name}, as that of {other.planned.run.name} is, "
-                    "and an index has room for one. Choose between them with `subdirectory`."
-                )
+        _check_has_one_source(wheel.artifact, everything)
         return wheel
 
     # Only a build shows that a wheel is abi3, where the project makes that depend on torch's version.
@@ -147,11 +130,79 @@ def _build(progress: _Progress, batch: Plan, test: bool, others: Sequence[_Progr
     built.update(cells)
     buildable = (wheel for wheel in batch.wheels if wheel.cell in built)
     finished, refusals = run.each(buildable, finish, lambda wheel: wheel.name)
-    siblings = [wheel for other in others for wheel in other.wheels]
-    passed, unloadable = _tested(run, list(finished.values()), batch, test, siblings)
-    progress.wheels += passed
-    progress.failures += unbuilt + refusals + unloadable
-    progress.assembled |= {wheel.artifact.sha256 for wheel in finished.values()}
+    progress.assembled += finished.values()
+    progress.failures += unbuilt + refusals
+    return list(finished.values())
+
+
+def _check_has_one_source(wheel: Artifact, everything: Sequence[_Progress]) -> None:
+    for other in everything:
+        for rival in (each.artifact for each in other.assembled):
+            if rival.project == wheel.project and rival.source != wheel.source:
+                advice = (
+                    "Choose between them with `subdirectory`"
+                    if rival.source.digest == wheel.source.digest
+                    else "Put them in two lists, and publish one release after the other"
+                )
+                raise KernelshipError(
+                    f"its wheel is named {wheel.name}, as that of {other.name} is, "
+                    f"and a release has room for one. {advice}."
+                )
+
+
+def _test(
+    progress: _Progress, wheels: Sequence[FinishedWheel], everything: Sequence[_Progress], test: bool
+) -> None:
+    run = progress.planned.run
+    results: dict[str, list[LoadTest]] = {}
+    failures: list[Failure] = []
+    if test and wheels:
+        try:
+            run = _with_siblings(run, wheels[0], everything)
+        except KernelshipError as error:
+            failures = [report_failure(run.titled(wheel.planned.name), error) for wheel in wheels]
+        else:
+            results, failures = load_test(run, wheels, progress.planned.plan.test_under)
+    skipped = [LoadTest(status="not-run", note="no torch to test under" if test else "--no-test")]
+    progress.failures += failures
+    progress.wheels += [
+        replace(wheel, artifact=replace(wheel.artifact, tests=results.get(wheel.planned.name) or skipped))
+        for wheel in wheels
+        if all(failure.name != run.titled(wheel.planned.name) for failure in failures)
+    ]
+
+
+def _with_siblings(run: Run, wheel: FinishedWheel, everything: Sequence[_Progress]) -> Run:
+    """A split project's wheel is tested under many torch versions, and gets none."""
+    if not (python := wheel.planned.cell.is_whole and wheel.planned.cell.python):
+        return run
+    new = [(each.file, each.artifact) for progress in everything for each in progress.assembled]
+    files = Siblings(new, run.config.published, run.cache).needed_by(wheel.file, wheel.artifact, python)
+    requirements = (*run.config.test_requires, *map(str, files))
+    return replace(run, config=replace(run.config, test_requires=requirements))
+
+
+def _add_wheels(everything: Sequence[_Progress], out: Path, variants: bool) -> Manifest:
+    wheels = [wheel for progress in everything for wheel in progress.wheels]
+    passed = {wheel.artifact.sha256 for wheel in wheels}
+    rejected = {wheel.artifact.sha256 for progress in everything for wheel in progress.assembled} - passed
+    # A run that adds no wheel needs no network, even if an earlier one couldn't fetch the zipapp's libraries.
+    new = passed - {each.sha256 for each in Manifest.read(out).artifacts}
+    zipapp = make_zipapp(everything[0].planned.run.cache) if new else None
+    manifest = update_dist(out, _without_repeats(wheels), rejected, zipapp=zipapp, variants=variants)
+    for name in dict.fromkeys(each.name for each in everything):
+        _keep_cells([each for each in everything if each.name == name], out)
+    return manifest
+
+
+def _without_repeats(wheels: Sequence[FinishedWheel]) -> list[tuple[Path, Artifact]]:
+    """Each platform makes the same pure wheel. It is listed once, with the load tests of all."""
+    files: dict[str, tuple[Path, Artifact]] = {}
+    for wheel in wheels:
+        file, first = files.setdefault(wheel.artifact.path, (wheel.file, wheel.artifact))
+        more = [test for test in wheel.artifact.tests if test not in first.tests]
+        files[first.path] = file, replace(first, tests=first.tests + more)
+    return list(files.values())
 
 
 def _keep_cells(platforms: Sequence[_Progress], out: Path) -> None:
@@ -162,21 +213,3 @@ def _keep_cells(platforms: Sequence[_Progress], out: Path) -> None:
     if cells := {cell: built[cell] for wheel in fused for cell in wheel.cells}:
         made = PartCells(source=run.source.digest, settings=dict(run.config.written), cells=cells)
         keep_part(out, made, whole=all(set(each.planned.grid.cells) <= set(built) for each in platforms))
-
-
-def _tested(
-    run: Run, wheels: list[FinishedWheel], plan: Plan, test: bool, siblings: Sequence[FinishedWheel]
-) -> tuple[list[FinishedWheel], list[Failure]]:
-    """The wheels that didn't fail, with their results."""
-    if test and wheels and wheels[0].planned.cell.is_whole:
-        try:
-            run = with_siblings(run, wheels[0], siblings)
-        except KernelshipError as error:
-            return [], [report_failure(run.titled(wheel.planned.name), error) for wheel in wheels]
-    results, failures = load_test(run, wheels, plan.test_under) if test else ({}, [])
-    skipped = [LoadTest(status="not-run", note="no torch to test under" if test else "--no-test")]
-    return [
-        replace(wheel, artifact=replace(wheel.artifact, tests=results.get(wheel.planned.name) or skipped))
-        for wheel in wheels
-        if all(failure.name != run.titled(wheel.planned.name) for failure in failures)
-    ], failures
