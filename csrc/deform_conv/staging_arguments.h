@@ -63,11 +63,11 @@ template <typename Arguments>
 struct Task {
   int64_t blocks;
   union {
-    char none;
+    char none[sizeof(Arguments)];
     Arguments args;
   };
 
-  OPS_INLINE Task() : blocks(0), none(0) {}
+  OPS_INLINE Task() : blocks(0), none{} {}
 };
 
 template <typename T>

@@ -125,9 +125,7 @@ def bytes_read(wheel, cuobjdump, folder):
     with zipfile.ZipFile(wheel) as archive:
         ptx = rig.run(cuobjdump, "-ptx", archive.extract("ops/lib/libops_kernels.so", folder)).stdout
     kernels = {body.partition("(")[0].strip(): sorted(set(loads(body))) for body in ptx.split(".entry ")[1:]}
-    # These take a list of tasks, and load the unset arguments of the empty ones too.
-    with_tasks = {name: [(0, 8)] for name in kernels if name.startswith(("prepare_", "finish_"))}
-    return kernels | with_tasks | {"memset": [(0, 8)]}
+    return kernels | {"memset": [(0, 8)]}
 
 
 def loads(body):
@@ -185,7 +183,9 @@ def test_pip_installs_a_wheel_that_passes_the_tests_and_launches_as_on_linux(
 
         expected = replay(sys.executable, Platform("x86_64"))
         assert len({line.split()[0] for line in expected}) > 20
+        assert [line for line in expected if line.startswith("error:")] == []
         assert replay(python, variant.platform) == expected
+        print(len(expected), "launches")
         suite = ["-m", "pytest", "tests/ops", "-pno:cacheprovider", "--durations=10"]
         print(rig.run(python, *suite, cwd=rig.ROOT).stdout)
 
