@@ -128,6 +128,7 @@ def test_a_search_that_settles_on_no_gpu_leaves_the_choice_as_it_was(visit, site
     for text, words in {
         "RTX 6000": "Which one is it?",
         "A5000, A100": "Which one is it?RTX A5000A100",
+        "GT 730": "GeForce GT 730 · 2.0GeForce GT 730 · 3.5",
         "Radeon RX 580": "only on NVIDIA's GPUs",
         "M4 Pro": "only on NVIDIA's GPUs",
         "bash: nvidia-smi: command not found": "no working driver",

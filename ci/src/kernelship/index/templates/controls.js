@@ -75,8 +75,10 @@ function search() {
   changed();
 }
 
-function suggestion(model) {
-  const button = element("button", model.name);
+function suggestion(model, _, offered) {
+  // Some names were sold with two different chips.
+  const hasNamesake = offered.some((other) => other !== model && other.name === model.name);
+  const button = element("button", hasNamesake ? `${model.name} · ${model.gpu}` : model.name);
   button.type = "button";
   button.addEventListener("click", () => {
     $("search").value = model.name;
