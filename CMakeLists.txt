@@ -44,6 +44,12 @@ if(OPS_NVCC)
   separate_arguments(gencodes UNIX_COMMAND "${OPS_TARGETS}")
   list(TRANSFORM gencodes REPLACE "^[a-z]+_(.+)$" "-gencode=arch=compute_\\1,code=\\0")
 
+  # Every driver that runs CUDA 13 reads zstd, which makes the wheel a quarter smaller than its own zip does.
+  execute_process(COMMAND "${OPS_NVCC}" --version OUTPUT_VARIABLE banner COMMAND_ERROR_IS_FATAL ANY)
+  if(banner MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 13)
+    set(compression -Xfatbin=--compress-all --compress-mode=size)
+  endif()
+
   # CMake's CUDA language stays off: it wants a whole toolkit, and CUDA 11 comes as NVRTC alone.
   file(GLOB device_sources CONFIGURE_DEPENDS RELATIVE "${csrc}" "${csrc}/*/*.cu")
   foreach(source IN LISTS device_sources)
@@ -51,7 +57,7 @@ if(OPS_NVCC)
     set(fatbin "${PROJECT_BINARY_DIR}/${module}.fatbin")
     add_custom_command(
       OUTPUT "${fatbin}"
-      COMMAND "${OPS_NVCC}" -fatbin -std=c++17 -O3 "-I${csrc}" ${gencodes}
+      COMMAND "${OPS_NVCC}" -fatbin -std=c++17 -O3 "-I${csrc}" ${gencodes} ${compression}
               -MD -MF "${fatbin}.d" -o "${fatbin}" "${csrc}/${source}"
       DEPENDS "${csrc}/${source}"
       DEPFILE "${fatbin}.d"
