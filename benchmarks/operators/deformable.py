@@ -17,8 +17,11 @@ from torch import Tensor
 import ops
 
 from .case import INSTRUCTIONS_PER_MS, LAYOUTS, Case, forward, memory_ms, with_backward
+from .measure import peak_megabytes
 
 RANDOM_LAYERS = 60
+# The peak memory may pass torchvision's by this much.
+SLACK_MEGABYTES = 2**20 / 1e6
 # An H100's multiplications in a millisecond. Exact float32 takes a TF32 and a bfloat16 instruction.
 PRODUCTS_PER_MS = {"float32": 102e9, "tf32": 204e9, "float16": 400e9, "bfloat16": 400e9}
 
@@ -162,6 +165,7 @@ def layer_cases(sweep: str, layer: Layer) -> Iterator[Case]:
             in_wall_time=True,
             target_mean=target,
             limit_ms=limit_ms,
+            max_megabytes=peak_megabytes(peer) + SLACK_MEGABYTES,
         )
 
 

@@ -23,7 +23,7 @@ struct alignas(sizeof(T) * Count) Vector {
 constexpr int kColumnThreads = 256;
 
 // One piece of the problem: m consecutive rows, of the N·P that the output pixels of all images make.
-template <typename T, typename Sum>
+template <typename T>
 struct ColumnArguments {
   Window window;
   int64_t first_row;
@@ -37,7 +37,8 @@ struct ColumnArguments {
   View<const T, 4> image, offset, mask;  // The mask may be absent.
   View<T, 4> columns;                    // (G, m, K, C/G)
   // Backward only. Each may be absent.
-  View<Sum, 4> grad_image;  // added to, and laid out as the image is
+  void* grad_image;  // added to, and laid out as the image is
+  bool half_sums;    // whether that holds Half, and not the type that sums have
   View<T, 4> grad_offset, grad_mask;
 };
 

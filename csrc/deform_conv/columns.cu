@@ -30,11 +30,27 @@ OPS_INLINE Sample<Real> locate(const View<const T, 4>& image, Real y, Real x) {
   return sample;
 }
 
+template <typename T, int Width>
+OPS_INLINE void add_gradient(const ColumnArguments<T>& args, int64_t place, const Wide<T> (&terms)[Width]) {
+  atomic_add(static_cast<Wide<T>*>(args.grad_image) + place, terms);
+}
+
+#if __CUDA_ARCH__ >= 600
+template <int Width>
+OPS_INLINE void add_gradient(const ColumnArguments<Half>& args, int64_t place, const float (&terms)[Width]) {
+  if (args.half_sums) {
+    atomic_add_halves(static_cast<Half*>(args.grad_image) + place, terms);
+  } else {
+    atomic_add(static_cast<float*>(args.grad_image) + place, terms);
+  }
+}
+#endif
+
 // Takes `Width` channels, which start `skipped` elements into the image. Backward, their column holds its own
 // gradient on entry, which weights each corner's channels into `weighted`. Either way it ends up as the
 // samples.
 template <bool Backward, int Width, typename T, typename Real>
-OPS_INLINE void sample_channels(const ColumnArguments<T, Real>& args, const Sample<Real>& sample, Real mask,
+OPS_INLINE void sample_channels(const ColumnArguments<T>& args, const Sample<Real>& sample, Real mask,
                                 int64_t skipped, Vector<T, Width>& place, Real (&weighted)[4]) {
   Vector<T, Width> corners[4] = {}, column;
   if (Backward) column = place;
@@ -46,13 +62,13 @@ OPS_INLINE void sample_channels(const ColumnArguments<T, Real>& args, const Samp
     if (!sample.present[i]) continue;
     corners[i] = *reinterpret_cast<const Vector<T, Width>*>(pixel + step(i));
   }
-  if (Backward && args.grad_image.data) {
+  if (Backward && args.grad_image) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       Real terms[Width];
 #pragma unroll
       for (int c = 0; c < Width; ++c) terms[c] = mask * sample.at.share(i) * widen(column.values[c]);
-      if (sample.present[i]) atomic_add(args.grad_image.data + first + step(i), terms);
+      if (sample.present[i]) add_gradient(args, first + step(i), terms);
     }
   }
 #pragma unroll
@@ -68,8 +84,9 @@ OPS_INLINE void sample_channels(const ColumnArguments<T, Real>& args, const Samp
   place = column;
 }
 
-template <bool Backward, int Width, typename T, typename Real>
-OPS_INLINE void sample_columns(const ColumnArguments<T, Real>& args) {
+template <bool Backward, int Width, typename T>
+OPS_INLINE void sample_columns(const ColumnArguments<T>& args) {
+  using Real = Wide<T>;
   const Window& window = args.window;
   const uint32_t team = 1 << args.team_bits, lane = threadIdx.x & (team - 1);
   const uint32_t warp = blockIdx.x * (kColumnThreads / kWarpSize) + threadIdx.x / kWarpSize;
@@ -148,17 +165,20 @@ OPS_INLINE void sample_columns(const ColumnArguments<T, Real>& args) {
   }
 }
 
-// Without vector atomics, lanes fill the sectors that they add to only by taking one channel each.
-#define OPS_COLUMN_KERNELS(T, dtype, width)                                               \
-  OPS_KERNEL columns_##width##_##dtype(const ColumnArguments<T, Wide<T>> args) {          \
-    sample_columns<false, width>(args);                                                   \
-  }                                                                                       \
-  OPS_KERNEL columns_backward_##width##_##dtype(const ColumnArguments<T, Wide<T>> args) { \
-    sample_columns<true, kHasVectorAtomics ? width : 1>(args);                            \
-  }
-#define OPS_BOTH_WIDTHS(T, dtype) OPS_COLUMN_KERNELS(T, dtype, 1) OPS_COLUMN_KERNELS(T, dtype, 4)
+#define OPS_COLUMN_KERNEL(name, T, backward, width) \
+  OPS_KERNEL name(const ColumnArguments<T> args) { sample_columns<backward, width>(args); }
+#define OPS_ONE_CHANNEL(T, dtype)                   \
+  OPS_COLUMN_KERNEL(columns_1_##dtype, T, false, 1) \
+  OPS_COLUMN_KERNEL(columns_backward_1_##dtype, T, true, 1)
+#define OPS_FOUR_CHANNELS(T, dtype) OPS_COLUMN_KERNEL(columns_4_##dtype, T, false, 4)
+#define OPS_FOUR_BACKWARD(T, dtype) OPS_COLUMN_KERNEL(columns_backward_4_##dtype, T, true, 4)
 
-OPS_FOR_EACH_FLOAT(OPS_BOTH_WIDTHS)
-OPS_COLUMN_KERNELS(double, float64, 1)
+OPS_FOR_EACH_FLOAT(OPS_ONE_CHANNEL)
+OPS_ONE_CHANNEL(double, float64)
+OPS_FOR_EACH_FLOAT(OPS_FOUR_CHANNELS)
+// Without vector atomics, lanes fill the sectors that they add to only by taking one channel each.
+#if __CUDA_ARCH__ >= 900
+OPS_FOR_EACH_FLOAT(OPS_FOUR_BACKWARD)
+#endif
 
 }  // namespace ops

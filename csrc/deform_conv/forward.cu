@@ -7,29 +7,49 @@
 
 namespace ops {
 
-// Calls `visit(o, tile, column)` for each of a lane's outputs.
+// Calls `visit(o, tile, column)` for each of a lane's outputs in the first `Tiles` tiles.
 template <int Tiles, typename Visit>
-OPS_INLINE void for_each_output(Tile (&tiles)[Tiles], Visit visit) {
+OPS_INLINE void for_each_output(Tile* tiles, Visit visit) {
 #pragma unroll
   for (int i = 0; i < 2 * Tiles; ++i)
     visit(i / 2 * kTileColumns + 2 * quad_lane() + i % 2, tiles[i / 2], i % 2);
 }
 
-// `results` is the output or a part, from the block's first output.
-template <typename T, typename Result, int Tiles>
-OPS_INLINE void write_outputs(const ForwardArguments<T>& args, const Pixel& pixel, Result* results, int count,
-                              Tile (&tiles)[Tiles]) {
-  const int64_t own = pixel.real ? &args.output(pixel.n, 0, pixel.y, pixel.x) - args.output.data : -1;
-  int64_t rows[kLaneRows];
-#pragma unroll
-  for (int r = 0; r < kLaneRows; ++r) rows[r] = __shfl_sync(kFullWarp, own, lane_row(r));
-  for_each_output(tiles, [&](int o, Tile& tile, int column) {
+// Writes `count` outputs of the first run of tiles. `rows` are the pixels' places in `results`, or negative.
+template <typename Result>
+OPS_INLINE void write_run(Result* results, const int64_t (&rows)[kLaneRows], int stride, int count,
+                          Tile* tiles) {
+  for_each_output<kRunTiles>(tiles, [&](int o, Tile& tile, int column) {
 #pragma unroll
     for (int r = 0; r < kLaneRows; ++r) {
-      write_if(o < count && rows[r] >= 0, element_at(results + rows[r], o, args.output.stride[1]),
+      write_if(o < count && rows[r] >= 0, element_at(results + rows[r], o, stride),
                narrow<Result>(tile(r, column)));
     }
   });
+}
+
+// To the output, or to this block's part.
+template <typename T, int Tiles>
+OPS_INLINE void write_outputs(const ForwardArguments<T>& args, const Pixel& pixel, int first, int count,
+                              Tile (&tiles)[Tiles]) {
+  const View<T, 4>& output = args.output;
+  const int64_t own = pixel.real ? &output(pixel.n, first, pixel.y, pixel.x) - output.data : -1;
+  int64_t rows[kLaneRows];
+#pragma unroll
+  for (int r = 0; r < kLaneRows; ++r) rows[r] = __shfl_sync(kFullWarp, own, lane_row(r));
+  float* const floats =
+      args.parts ? args.parts + blockIdx.z * output.numel() : reinterpret_cast<float*>(output.data);
+  // Unrolled, this would be most of the kernel's code.
+#pragma unroll 1
+  for (int64_t skipped = 0; count > 0; count -= kOutputRun, skipped += kOutputRun * output.stride[1]) {
+    if (sizeof(T) == 4 || args.parts) {
+      write_run(floats + skipped, rows, output.stride[1], count, tiles);
+    } else {
+      write_run(output.data + skipped, rows, output.stride[1], count, tiles);
+    }
+#pragma unroll
+    for (int j = kRunTiles; j < Tiles; ++j) tiles[j - kRunTiles] = tiles[j];
+  }
 }
 
 template <bool Exact, int Columns, typename T>
@@ -54,7 +74,7 @@ OPS_INLINE void convolve(const ForwardArguments<T>& args) {
                          group * args.order.listed + first_step * kStepVectors);
   const int first = group * args.outputs + first_output;
   Tile tiles[Columns / kTileColumns];
-  for_each_output(tiles, [&](int o, Tile& tile, int column) {
+  for_each_output<Columns / kTileColumns>(tiles, [&](int o, Tile& tile, int column) {
     T bias = {};
     read_if(args.bias.data && blockIdx.z == 0 && o < outputs, &args.bias(first + o), bias);
 #pragma unroll
@@ -84,14 +104,7 @@ OPS_INLINE void convolve(const ForwardArguments<T>& args) {
     product.add(tiles, outputs, [&](int j) { return Column::load(columns, j); });
   }
   await_own_copies<0>();
-
-  const int64_t skipped = first * args.output.stride[1];
-  if (args.parts) {
-    write_outputs(args, Pixel(args, pixel), args.parts + blockIdx.z * args.output.numel() + skipped, outputs,
-                  tiles);
-  } else {
-    write_outputs(args, Pixel(args, pixel), args.output.data + skipped, outputs, tiles);
-  }
+  write_outputs(args, Pixel(args, pixel), first, outputs, tiles);
 }
 
 #define OPS_FORWARD_KERNELS(T, exact, name)                   \

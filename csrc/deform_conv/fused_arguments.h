@@ -96,7 +96,8 @@ struct DataGradientArguments : GradientArguments<T> {
 template <typename T>
 struct WeightGradientArguments : GradientArguments<T> {
   int block_pixels;
-  float* sums;       // (O, units, kGradientUnit), added to
+  float* sums;       // (O, units, kGradientUnit), added to. If it is null, a block has all the pixels,
+  T* gradient;       // and writes this.
   float* bias_sums;  // (O), added to, or null
 };
 

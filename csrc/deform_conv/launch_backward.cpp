@@ -7,6 +7,9 @@ namespace {
 OPS_MODULE(deform_conv_data_gradient);
 OPS_MODULE(deform_conv_weight_gradient);
 
+// The bytes of the weight's sums that any layer can afford.
+constexpr size_t kSmallSums = 1 << 19;
+
 // The most of `items` that a block should take, if `blocks` take all of them and each costs `overhead` more.
 int share_of(int items, int64_t blocks, double overhead, int multiprocessors) {
   const auto share = [&](int blocks_each) {
@@ -44,9 +47,14 @@ Vector<float>* stage_image(Staging<T>& staging, Sampling<T>& sampling, const Vie
   return sums;
 }
 
+// Blocks that share out the pixels add to float32 sums. Where those would take more than a third of the
+// memory that the samples would, the pixels are few, and there are no sums.
 template <typename T>
-float* stage_weight(Staging<T>& staging, const UnitOrder& order, const View<T, 4>& gradient) {
+float* stage_weight(Staging<T>& staging, const Sampling<T>& sampling, const View<T, 4>& gradient) {
+  const UnitOrder& order = sampling.args.order;
   const int64_t count = gradient.size[0] * order.count * kGradientUnit;
+  const int64_t samples = sampling.input.size[1] * order.taps * sampling.args.pixels.count;
+  if (!gradient.data || count * sizeof(float) > std::max(samples * sizeof(T) / 3, kSmallSums)) return nullptr;
   float* const sums = staging.zeroed(staging.template take<float>(count), count);
   staging.after.weight =
       task_of(ceil_div(gradient.numel(), kStagingThreads),
@@ -55,15 +63,14 @@ float* stage_weight(Staging<T>& staging, const UnitOrder& order, const View<T, 4
 }
 
 template <typename T>
-void differentiate_weight(Gpu& gpu, const GradientArguments<T>& common, int groups, float* sums,
-                          float* bias_sums, bool tf32) {
+void differentiate_weight(Gpu& gpu, WeightGradientArguments<T> args, int groups, bool tf32) {
   const int64_t tiles =
-      ceil_div(common.order.count, kFusedWarps * kLineUnits) * ceil_div(common.outputs, kNarrowTile);
-  const int rounds = ceil_div(common.pixels.count, kWarpSize);
-  const int share = share_of(rounds, tiles * groups, 3, gpu.multiprocessors());
+      ceil_div(args.order.count, kFusedWarps * kLineUnits) * ceil_div(args.outputs, kNarrowTile);
+  const int rounds = ceil_div(args.pixels.count, kWarpSize);
+  const int share = args.sums ? share_of(rounds, tiles * groups, 3, gpu.multiprocessors()) : rounds;
+  args.block_pixels = share * kWarpSize;
   gpu.launch({deform_conv_weight_gradient, "weight_gradient_" + precision_of<T>(tf32)},
-             {{tiles, ceil_div(rounds, share), groups}, kFusedThreads},
-             WeightGradientArguments<T>{common, share * kWarpSize, sums, bias_sums});
+             {{tiles, ceil_div(rounds, share), groups}, kFusedThreads}, args);
 }
 
 template <typename T>
@@ -86,8 +93,8 @@ void deform_fused_backward(Gpu& gpu, Geometry geometry, bool tf32, Tensor input,
     Sampling<T> sampling(geometry, input, offset, mask, weight, kGradientUnit, staging);
     const UnitOrder& order = sampling.args.order;
     Vector<float>* const image_sums = stage_image(staging, sampling, view_or_absent<T, 4>(grad_input));
-    float* const weight_sums =
-        grad_weight ? stage_weight(staging, order, grad_weight->view<T, 4>()) : nullptr;
+    const View<T, 4> weight_gradient = view_or_absent<T, 4>(grad_weight);
+    float* const weight_sums = stage_weight(staging, sampling, weight_gradient);
     float* const bias_sums = grad_weight ? staging.sums_of(view_or_absent<T, 1>(grad_bias)) : nullptr;
 
     const View<const T, 4> upstream = grad_output.view<const T, 4>();
@@ -100,15 +107,20 @@ void deform_fused_backward(Gpu& gpu, Geometry geometry, bool tf32, Tensor input,
     const int64_t columns = ceil_div(order.count, kPanelUnits) * kNarrowTile;
     const DataGradientArguments<T> data{
         common,
-        sampling.pack_weight(staging, WeightForm::DataGradient, columns * depth, depth * kVectorElements<T>),
+        sampling.pack_weight(staging, WeightForm::DataGradient, columns * depth, depth * kVectorElements<T>,
+                             weight_gradient),
         0,
         image_sums,
         sample_gradient(staging, order, grad_offset),
         sample_gradient(staging, order, grad_mask)};
     if (!staging.prepare(gpu)) return;
 
-    if (grad_weight) differentiate_weight(gpu, common, sampling.groups, weight_sums, bias_sums, tf32);
+    // In this order, since the packed weight may be in the memory of the weight's gradient.
     if (wants_data) differentiate_data(gpu, data, sampling.groups, tf32);
+    if (grad_weight) {
+      differentiate_weight<T>(gpu, {common, 0, weight_sums, weight_gradient.data, bias_sums}, sampling.groups,
+                              tf32);
+    }
     staging.finish(gpu);
   });
 }

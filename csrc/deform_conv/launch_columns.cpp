@@ -6,11 +6,13 @@ namespace {
 
 OPS_MODULE(deform_conv_columns);
 
+int compiled_for(Gpu& gpu) { return gpu.compiled_for({deform_conv_staging, "prepare_float32"}); }
+
 // Fills the two ints at `address`, on the host, with what Python needs to choose a path.
 void deform_limits(Gpu& gpu, Tensor /* on the GPU in question */, int64_t address) {
   int* const limits = reinterpret_cast<int*>(address);
   limits[0] = gpu.max_shared_bytes();
-  limits[1] = gpu.compiled_for({deform_conv_staging, "prepare_float32"});
+  limits[1] = compiled_for(gpu);
 }
 
 // These two move an image to channels-last and its gradient back. The channels must fill whole vectors.
@@ -35,18 +37,19 @@ void deform_unpack(Gpu& gpu, View<const float, 4> packed, Tensor image) {
   });
 }
 
-template <typename T, typename Sum>
-void sample(Gpu& gpu, ColumnArguments<T, Sum> args) {
-  const bool backward = args.grad_image.data || args.grad_offset.data || args.grad_mask.data;
+template <typename T>
+void sample(Gpu& gpu, ColumnArguments<T> args) {
+  const bool backward = args.grad_image || args.grad_offset.data || args.grad_mask.data;
   const int64_t channels = args.image.size[1] / args.offset_groups, taps = args.columns.size[2];
   const bool teams = args.image.stride[1] == 1 && args.columns.stride[3] == 1;
   const bool vectors = teams && !std::is_same_v<T, double> && channels % 4 == 0 &&
                        args.columns.size[3] % 4 == 0 &&
-                       reinterpret_cast<uintptr_t>(args.image.data) % (4 * sizeof(T)) == 0;
+                       reinterpret_cast<uintptr_t>(args.image.data) % (4 * sizeof(T)) == 0 &&
+                       (!backward || compiled_for(gpu) >= 90);
   const Kernel kernel{deform_conv_columns, std::string(backward ? "columns_backward_" : "columns_") +
                                                (vectors ? "4_" : "1_") + name_of(dtype_of<T>())};
-  // A team takes up to 32 channels at a time. Before sm_90, a lane of the backward pass has one of them.
-  const int per_lane = vectors && (!backward || gpu.compiled_for(kernel) >= 90) ? 4 : 1;
+  // A team takes up to 32 channels at a time.
+  const int per_lane = vectors ? 4 : 1;
   while (teams && per_lane << (args.team_bits + 1) <= std::min<int64_t>(channels, 32)) ++args.team_bits;
 
   // Without teams, a warp keeps to a few channels, which then stay in the L1 cache for all its taps. The
@@ -82,11 +85,13 @@ void deform_columns(Gpu& gpu, Geometry geometry, int64_t first_row, bool channel
                              {size[0], size[2], taps, channels},
                              {stride[0], stride[2], stride[1] * (channels_last ? channels : 1),
                               stride[1] * (channels_last ? 1 : taps)}};
-    sample(gpu, ColumnArguments<T, Sum>{window_of(geometry, weight, offset), first_row, offsets.size[3],
-                                        offsets.size[2], channels, geometry[7], 0, 0, 0, 0,
-                                        image.view<const T, 4>(), offsets, view_or_absent<const T, 4>(mask),
-                                        entries, view_or_absent<Sum, 4>(grad_image),
-                                        view_or_absent<T, 4>(grad_offset), view_or_absent<T, 4>(grad_mask)});
+    const bool half_sums = std::is_same_v<T, Half> && grad_image && grad_image->dtype() == image.dtype();
+    void* const sums = half_sums ? grad_image->raw().data : view_or_absent<Sum, 4>(grad_image).data;
+    sample(gpu,
+           ColumnArguments<T>{window_of(geometry, weight, offset), first_row, offsets.size[3],
+                              offsets.size[2], channels, geometry[7], 0, 0, 0, 0, image.view<const T, 4>(),
+                              offsets, view_or_absent<const T, 4>(mask), entries, sums, half_sums,
+                              view_or_absent<T, 4>(grad_offset), view_or_absent<T, 4>(grad_mask)});
   });
 }
 

@@ -51,10 +51,13 @@ class Sampling {
   }
 
   // Lists the units, and packs the weight. `vectors` counts those of a group, before any split into terms.
-  const Vector<T>* pack_weight(Staging<T>& staging, WeightForm form, int64_t vectors,
-                               int padded_outputs) const {
-    const int terms = form == WeightForm::ExactForward ? 2 : 1;
-    Vector<T>* const packed = staging.template take<Vector<T>>(groups * vectors * terms);
+  // They take the memory of `spare`, a dense tensor, if they fit there.
+  const Vector<T>* pack_weight(Staging<T>& staging, WeightForm form, int64_t vectors, int padded_outputs,
+                               const View<T, 4>& spare = {}) const {
+    const int64_t count = groups * vectors * (form == WeightForm::ExactForward ? 2 : 1);
+    Vector<T>* const packed = count * kVectorElements<T> <= spare.numel()
+                                  ? reinterpret_cast<Vector<T>*>(spare.data)
+                                  : staging.template take<Vector<T>>(count);
     const uint32_t blocks = ceil_div(std::max<int64_t>(vectors, args.order.listed), kStagingThreads);
     staging.before.weight = task_of(int64_t(blocks) * groups,
                                     PackedWeightArguments<T>{args.window, args.order, form, args.outputs,

@@ -38,20 +38,18 @@ void deform_planes(Gpu& gpu, Geometry geometry, Tensor input, Tensor offset, Opt
     auto args = plane_arguments<T>(geometry, input, offset, mask, weight);
     args.bias = view_or_absent<const T, 1>(bias);
     args.output = flattened(output.view<T, 4>());
-    const bool few = args.weight.size[1] <= kFewOutputs;
     const int64_t images = args.input.size[0] * args.weight.size[0], pixels = args.offset.size[2];
     const auto tiles = [&](int threads) { return ceil_div(pixels, threads * kPlanePixels); };
     // Every block loads whole channels, which is slow with few threads, and costs about as much as a warp.
     const int fewest = std::min<int64_t>(tiles(kWarpSize), 12) * kWarpSize;
-    const int most = few ? kMaxPlaneThreads<kFewOutputs> : kMaxPlaneThreads<kManyOutputs>;
     const int64_t multiprocessors = gpu.multiprocessors(), channels = args.weight.size[2];
-    const int threads = cheapest(fewest, most, kWarpSize, [&](int threads) {
+    const int threads = cheapest(fewest, kMaxPlaneThreads, kWarpSize, [&](int threads) {
       return ceil_div(images * tiles(threads), multiprocessors) * (threads + kWarpSize);
     });
     // Latency bounds a block, so blocks share out the channels until all the threads that fit are at work.
     // Their parts take no more memory than the samples would.
     const int64_t memory = channels * args.weight.size[3] * sizeof(T) / (args.weight.size[1] * sizeof(float));
-    const int64_t room = multiprocessors * (most / threads) / (images * tiles(threads));
+    const int64_t room = multiprocessors * (kMaxPlaneThreads / threads) / (images * tiles(threads));
     args.part_channels = ceil_div(channels, std::clamp<int64_t>(std::min(room, memory), 1, channels));
     const int parts = ceil_div(channels, args.part_channels);
     Staging<T> staging(bytes, needed);
@@ -60,8 +58,8 @@ void deform_planes(Gpu& gpu, Geometry geometry, Tensor input, Tensor offset, Opt
 
     const int64_t shared_bytes = 2 * sizeof(float) *
                                  plane_stage_floats(plane_cells(args.input.size[2], args.input.size[3]),
-                                                    args.weight.size[3], few ? kFewOutputs : kManyOutputs);
-    gpu.launch({deform_conv_planes, (few ? "planes_few_" : "planes_many_") + name_of(input.dtype())},
+                                                    args.weight.size[3], kFewOutputs);
+    gpu.launch({deform_conv_planes, "planes_" + name_of(input.dtype())},
                {{images, tiles(threads), parts}, threads, shared_bytes}, args);
     staging.finish(gpu);
   });

@@ -5,11 +5,11 @@
 
 namespace ops {
 
-// Kernels keep this many outputs in registers, and ignore those that a layer lacks.
+// Kernels keep this many outputs in registers, and ignore those that a layer lacks. One backward kernel has
+// many.
 constexpr int kFewOutputs = 18, kManyOutputs = 32;
 constexpr int kPlanePixels = 2;  // for each thread, forward
-template <int Outputs>
-constexpr int kMaxPlaneThreads = Outputs == kFewOutputs ? 896 : 512;
+constexpr int kMaxPlaneThreads = 896;
 constexpr int kPlaneGradThreads = 192;
 constexpr int kMaxTapsPerWarp = 3;  // backward
 

@@ -8,7 +8,7 @@
 
 namespace ops {
 
-template <int Outputs, typename T>
+template <typename T>
 OPS_INLINE void convolve_planes(const PlaneArguments<T>& args) {
   const Window& window = args.window;
   const Plane plane{int(args.input.size[2]), int(args.input.size[3])};
@@ -19,11 +19,11 @@ OPS_INLINE void convolve_planes(const PlaneArguments<T>& args) {
   const int lane = threadIdx.x % kWarpSize;
   const int first_pixel = (blockIdx.y * blockDim.x + threadIdx.x - lane) * kPlanePixels + lane;
 
-  const int stage_floats = plane_stage_floats(plane.cells(), taps, Outputs);
+  const int stage_floats = plane_stage_floats(plane.cells(), taps, kFewOutputs);
   const auto stage = [&](int channel) { return dynamic_shared<float>() + (channel & 1) * stage_floats; };
   const auto start_loading = [&](int channel) {
     plane.start_loading(stage(channel), args.input[n][group * channels + channel]);
-    start_loading_weights<Outputs>(stage(channel) + plane.cells(), args.weight, group, channel);
+    start_loading_weights<kFewOutputs>(stage(channel) + plane.cells(), args.weight, group, channel);
     end_copy_batch();
   };
 
@@ -56,7 +56,7 @@ OPS_INLINE void convolve_planes(const PlaneArguments<T>& args) {
   zero_shared(2 * stage_floats);
   start_loading(channel);
 
-  float sums[kPlanePixels][Outputs] = {};
+  float sums[kPlanePixels][kFewOutputs] = {};
   int tap = 0, tap_column = 0;
   float2 shift = {0, 0};
 #pragma unroll 1
@@ -83,10 +83,10 @@ OPS_INLINE void convolve_planes(const PlaneArguments<T>& args) {
       samples[p] *= sample.at.value(corners);
     }
 
-    float weights[Outputs];
+    float weights[kFewOutputs];
     read_weights(stage(channel) + plane.cells(), tap, weights);
 #pragma unroll
-    for (int o = 0; o < Outputs; ++o) {
+    for (int o = 0; o < kFewOutputs; ++o) {
 #pragma unroll
       for (int p = 0; p < kPlanePixels; ++p) sums[p][o] += weights[o] * samples[p];
     }
@@ -99,7 +99,7 @@ OPS_INLINE void convolve_planes(const PlaneArguments<T>& args) {
   int64_t index = &args.output(n, group * outputs, first_pixel) - args.output.data;
   float* const part = args.parts + blockIdx.z * args.output.numel();
 #pragma unroll
-  for (int o = 0; o < Outputs; ++o, index += args.output.stride[1]) {
+  for (int o = 0; o < kFewOutputs; ++o, index += args.output.stride[1]) {
     if (o == outputs) break;
     const float bias = args.bias.data && blockIdx.z == 0 ? widen(args.bias(group * outputs + o)) : 0;
 #pragma unroll
@@ -115,14 +115,10 @@ OPS_INLINE void convolve_planes(const PlaneArguments<T>& args) {
   }
 }
 
-#define OPS_PLANE_KERNEL(name, T, outputs)                                                        \
-  OPS_KERNEL __launch_bounds__(kMaxPlaneThreads<outputs>, 1) name(const PlaneArguments<T> args) { \
-    convolve_planes<outputs>(args);                                                               \
+#define OPS_PLANE_KERNEL(T, dtype)                                                                 \
+  OPS_KERNEL __launch_bounds__(kMaxPlaneThreads, 1) planes_##dtype(const PlaneArguments<T> args) { \
+    convolve_planes(args);                                                                         \
   }
-
-OPS_PLANE_KERNEL(planes_few_float16, Half, kFewOutputs)
-OPS_PLANE_KERNEL(planes_few_bfloat16, BFloat16, kFewOutputs)
-OPS_PLANE_KERNEL(planes_few_float32, float, kFewOutputs)
-OPS_PLANE_KERNEL(planes_many_float32, float, kManyOutputs)
+OPS_FOR_EACH_FLOAT(OPS_PLANE_KERNEL)
 
 }  // namespace ops

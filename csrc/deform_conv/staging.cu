@@ -40,10 +40,15 @@ OPS_INLINE void offer(const Task<Arguments>& task, uint32_t& block) {
   block -= task.blocks;
 }
 
+// Choosing first leaves one copy of the task's code.
 template <typename Arguments, int Count>
 OPS_INLINE void offer(const Task<Arguments> (&tasks)[Count], uint32_t& block) {
+  Task<Arguments> chosen = tasks[0];
 #pragma unroll
-  for (int i = 0; i < Count; ++i) offer(tasks[i], block);
+  for (int i = 1; i < Count; ++i) {
+    if (block >= uint32_t(chosen.blocks)) block -= chosen.blocks, chosen = tasks[i];
+  }
+  offer(chosen, block);
 }
 
 template <typename Weight, typename... Others>

@@ -23,4 +23,19 @@ OPS_INLINE void atomic_add(Real* address, const Real (&values)[Count]) {
   }
 }
 
+#if __CUDA_ARCH__ >= 600
+// The hardware adds aligned pairs. Beside a single number, it adds -0, which changes nothing.
+template <int Count>
+OPS_INLINE void atomic_add_halves(Half* address, const float (&values)[Count]) {
+  const int odd = Count == 1 && reinterpret_cast<uint64_t>(address) & sizeof(Half);
+#pragma unroll
+  for (int i = 0; i < Count; i += 2) {
+    const uint32_t own = narrow<Half>(values[i]).bits;
+    const uint32_t other = narrow<Half>(Count == 1 ? -0.f : values[(i + 1) % Count]).bits;
+    asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(address + i - odd),
+                 "r"(odd ? own << 16 | other : other << 16 | own));
+  }
+}
+#endif
+
 }  // namespace ops

@@ -5,6 +5,7 @@
 // rows, and a block to 64 outputs and a stretch of pixels, which it takes 32 at a time. Its warps share the
 // upstream gradient. The L1 cache and the tensor cores bound the speed about equally.
 #if __CUDA_ARCH__ >= 900
+#include "deform_conv/origin.h"
 #include "deform_conv/sampler.h"
 #include "deform_conv/vector_atomics.h"
 
@@ -93,6 +94,38 @@ OPS_INLINE void sample_rows(const SampleArguments<T>& args, const Sample* list, 
   }
 }
 
+// A quad has one unit, for `count` outputs from the `first`.
+template <typename T>
+OPS_INLINE void write_gradient(const WeightGradientArguments<T>& args, int64_t first, int count, int unit,
+                               Tile (&tiles)[kNarrowTile / kOutputRun][kRunTiles]) {
+  const UnitOrder& order = args.order;
+  if (unit >= order.count) return;
+  const Origin origin(order, unit);
+  const int row = order.group_channels * order.taps,
+            place = origin.group_channel(order) * order.taps + origin.tap;
+#pragma unroll 1
+  for (int run = 0; run < count; run += kOutputRun) {
+#pragma unroll
+    for (int i = 0; i < 2 * kRunTiles; ++i) {
+      const int column = i / kRunTiles, o = run + 2 * quad_lane() * kRunTiles + i;
+      Tile& tile = tiles[0][i % kRunTiles];
+      const float sums[] = {tile(0, column), tile(1, column), tile(2, column), tile(3, column)};
+      if (o >= count) continue;
+      if (args.sums) {
+        atomic_add(args.sums + ((first + o) * order.count + unit) * kGradientUnit, sums);
+        continue;
+      }
+#pragma unroll
+      for (int c = 0; c < kGradientUnit; ++c) {
+        write_if(c < origin.channels, element_at(args.gradient + (first + o) * row + place, c, order.taps),
+                 narrow<T>(sums[c]));
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < kRunTiles; ++j) tiles[0][j] = tiles[1][j];
+  }
+}
+
 template <bool Exact, typename T>
 OPS_INLINE void differentiate(const WeightGradientArguments<T>& args) {
   __shared__ UpstreamTile<T> upstream[2];
@@ -146,18 +179,8 @@ OPS_INLINE void differentiate(const WeightGradientArguments<T>& args) {
 
   if (const int o = threadIdx.x % kNarrowTile; sums_bias && o < outputs)
     atomic_add(args.bias_sums + group * args.outputs + first_output + o, bias_sum);
-
-  const int quad_unit = first_unit + lane_row(0);
-  if (quad_unit >= args.order.count) return;
-#pragma unroll
-  for (int i = 0; i < kNarrowTile / 4; ++i) {
-    const int run = i / (2 * kRunTiles), column = i / kRunTiles % 2, j = i % kRunTiles;
-    const int o = run * kOutputRun + (2 * quad_lane() + column) * kRunTiles + j;
-    Tile& tile = tiles[run][j];
-    const float sums[] = {tile(0, column), tile(1, column), tile(2, column), tile(3, column)};
-    const int64_t output = group * args.outputs + first_output + o;
-    if (o < outputs) atomic_add(args.sums + (output * args.order.count + quad_unit) * kGradientUnit, sums);
-  }
+  write_gradient(args, group * args.outputs + first_output, min(outputs, kNarrowTile),
+                 first_unit + lane_row(0), tiles);
 }
 
 #define OPS_WEIGHT_GRADIENT_KERNEL(T, exact, name)                    \

@@ -2,26 +2,14 @@
 // A thread writes one vector or one element.
 #pragma once
 
+#include "deform_conv/origin.h"
+#include "deform_conv/predicated.h"
 #include "deform_conv/product.h"
 #include "deform_conv/staging_arguments.h"
 
 namespace ops {
 
-// Where a unit is in its group's weight.
-struct Origin {
-  int tap, segment, channel;  // The channel is the unit's first, within the segment.
-
-  OPS_INLINE Origin(const UnitOrder& order, uint32_t unit) {
-    const uint32_t first = unit / (kLineUnits * order.taps) * kLineUnits;
-    const uint32_t width = min(order.tap_units - first, kLineUnits), within = unit - first * order.taps;
-    const uint32_t index = first + within % width;
-    tap = within / width;
-    segment = index / order.segment_units;
-    channel = index % order.segment_units * order.unit_channels;
-  }
-};
-
-// The inverse, for a channel of the group. Counts channels rather than units.
+// The inverse of Origin, for a channel of the group. Counts channels rather than units.
 OPS_INLINE int place_of(const UnitOrder& order, uint32_t channel, int tap) {
   const uint32_t within = channel % order.segment;
   const uint32_t index = channel / order.segment * order.segment_units + within / kGradientUnit;
@@ -34,7 +22,7 @@ OPS_INLINE void list_units(const PackedWeightArguments<T>& args, uint32_t group,
   const UnitOrder& order = args.order;
   const Window& window = args.window;
   if (thread >= order.listed) return;
-  const Origin origin(order, min(int(thread), order.count - 1));
+  const Origin origin(order, thread);
   const uint32_t segment = group * (order.group_channels / order.segment) + origin.segment;
   args.units[group * order.listed + thread] = {
       int((segment * order.padded_segment + origin.channel) / order.unit_channels),
@@ -43,14 +31,17 @@ OPS_INLINE void list_units(const PackedWeightArguments<T>& args, uint32_t group,
       float(origin.tap % window.kernel_w * window.dilation_w)};
 }
 
-// Channel `c` of a unit, or zero for any kind of padding.
+// Reads `count` weights that are `stride` apart, from channel `c` of a unit for output `o`. The rest are
+// zero.
 template <typename T>
-OPS_INLINE T read_weight(const PackedWeightArguments<T>& args, uint32_t group, int o, int unit, int c) {
-  const UnitOrder& order = args.order;
-  const Origin origin(order, min(unit, order.count - 1));
-  if (o >= args.outputs || unit >= order.count || origin.channel + c >= order.segment) return {};
-  return args.weight(group * args.outputs + o, origin.segment * order.segment + origin.channel + c,
-                     origin.tap / args.window.kernel_w, origin.tap % args.window.kernel_w);
+OPS_INLINE Vector<T> read_weights(const PackedWeightArguments<T>& args, uint32_t group, int o,
+                                  const Origin& origin, int c, int64_t stride, int count) {
+  const T* const first = &args.weight(group * args.outputs + o, origin.group_channel(args.order) + c,
+                                      origin.tap / args.window.kernel_w, origin.tap % args.window.kernel_w);
+  Vector<T> vector = {};
+#pragma unroll
+  for (int i = 0; i < Words<T>::kCount; ++i) read_if(i < count, first + i * stride, vector.values[i]);
+  return vector;
 }
 
 // For forward.cu, ready for the tensor cores.
@@ -59,9 +50,12 @@ OPS_INLINE void pack_weight(const PackedWeightArguments<T>& args, uint32_t group
   const uint32_t steps = ceil_div(args.order.count, kStepVectors);
   const uint32_t o = thread / (steps * kStepVectors), unit = thread % (steps * kStepVectors);
   if (o >= args.padded_outputs) return;
+  const Origin origin(args.order, unit);
+  const Vector<T> vector =
+      read_weights(args, group, o, origin, 0, args.weight.stride[1], o < args.outputs ? origin.channels : 0);
   float values[Words<T>::kCount];
 #pragma unroll
-  for (int c = 0; c < Words<T>::kCount; ++c) values[c] = widen(read_weight(args, group, o, unit, c));
+  for (int c = 0; c < Words<T>::kCount; ++c) values[c] = widen(vector.values[c]);
   const int64_t step = group * steps + unit / kStepVectors,
                 tile = (step * args.padded_outputs + o) / kTileColumns;
   Factor<T, Exact>::right(Words<T>::round(values))
@@ -80,10 +74,10 @@ OPS_INLINE void pack_transposed_weight(const PackedWeightArguments<T>& args, uin
   const int unit = stage / steps * kPanelUnits + column / 16 * kStepVectors + column % 8 / 2;
   const int c = column / 8 % 2 * 2 + column % 2;
   const int first_output = (stage % steps * kStepVectors + thread % kStepVectors) * kCount;
-  Vector<T> vector;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) vector.values[i] = read_weight(args, group, first_output + i, unit, c);
-  args.packed[int64_t(group) * panels * steps * kNarrowTile * kStepVectors + thread] = vector;
+  const Origin origin(args.order, unit);
+  args.packed[int64_t(group) * panels * steps * kNarrowTile * kStepVectors + thread] =
+      read_weights(args, group, first_output, origin, c, args.weight.stride[0],
+                   c < origin.channels ? args.outputs - first_output : 0);
 }
 
 template <typename T>
@@ -93,8 +87,8 @@ OPS_INLINE void run(const PackedWeightArguments<T>& args, uint32_t block) {
   list_units(args, group, thread);
   if (args.form == WeightForm::DataGradient) {
     pack_transposed_weight(args, group, thread);
-  } else if (args.form == WeightForm::ExactForward) {
-    pack_weight<sizeof(T) == 4>(args, group, thread);
+  } else if (sizeof(T) == 4 && args.form == WeightForm::ExactForward) {
+    pack_weight<true>(args, group, thread);
   } else {
     pack_weight<false>(args, group, thread);
   }

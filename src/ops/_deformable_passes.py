@@ -5,11 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, Sequence
 
-import torch
 from torch import Tensor
 
-from ._checks import alert_nondeterministic
-from ._deformable import fused, onnx, paths
+from ._deformable import onnx, paths
 from ._deformable.layer import Gradients, Operands, layer_of
 from ._layout import empty_image
 from ._operator import Operator
@@ -22,7 +20,7 @@ def _output(input: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, 
 
 
 def _run_forward(
-    on_cuda: bool,
+    path: paths.Path,
     input: Tensor,
     offset: Tensor,
     mask: Tensor | None,
@@ -33,7 +31,6 @@ def _run_forward(
     operands = Operands(input, offset, mask, weight)
     output, layer = _output(*operands), layer_of(operands, geometry)
     if layer.images:
-        path = paths.choose(layer, False) if on_cuda else reference
         path.forward(layer, operands, bias, output)
     return output
 
@@ -49,17 +46,18 @@ def _gradient_outputs(
 ) -> Gradients:
     # All but the first are contiguous. The kernels finish one channel of many pixels at a time, and
     # scattering those over a channels-last tensor costs more than a copy.
+    wants_input, wants_offset, wants_mask, wants_weight, wants_bias = wanted
     return Gradients(
-        empty_image(input, input.shape) if wanted[0] else None,
-        offset.new_empty(*offset.shape) if wanted[1] else None,
-        mask.new_empty(*mask.shape) if wanted[2] and mask is not None else None,
-        weight.new_empty(*weight.shape) if wanted[3] else None,
-        weight.new_empty(weight.shape[0]) if wanted[4] else None,
+        empty_image(input, input.shape) if wants_input else None,
+        offset.new_empty(*offset.shape) if wants_offset else None,
+        mask.new_empty(*mask.shape) if wants_mask and mask is not None else None,
+        weight.new_empty(*weight.shape) if wants_weight else None,
+        weight.new_empty(weight.shape[0]) if wants_bias else None,
     )
 
 
 def _run_backward(
-    on_cuda: bool,
+    path: paths.Path,
     input: Tensor,
     offset: Tensor,
     mask: Tensor | None,
@@ -69,17 +67,14 @@ def _run_backward(
     wanted: Sequence[bool],
 ) -> Gradients:
     operands = Operands(input, offset, mask, weight)
-    grads, layer = _gradient_outputs(*operands, grad_output, geometry, wanted), layer_of(operands, geometry)
+    grads = _gradient_outputs(*operands, grad_output, geometry, wanted)
+    layer = layer_of(operands, geometry, grad_output, wanted)
     if not layer.images:
         return Gradients(*(None if each is None else each.zero_() for each in grads))
-    if on_cuda and (wanted[0] or wanted[3]):
-        alert_nondeterministic("The backward pass of ops.deform_conv")
-    path = paths.choose(layer, True) if on_cuda else reference
-    if any(wanted[:4]):
+    if any(wanted[: len(operands)]):
         path.backward(layer, operands, grad_output, grads)
-    # The fused kernel for the weight sums this as it goes.
-    if grads.bias is not None and not (path is fused and wanted[3]):
-        torch.sum(grad_output, (0, 2, 3), out=grads.bias)
+    else:
+        grads.sum_bias(grad_output)
     return grads
 
 
@@ -87,16 +82,16 @@ forward = Operator(
     "deform_conv(Tensor input, Tensor offset, Tensor? mask, Tensor weight, Tensor? bias, int[] geometry) "
     "-> Tensor",
     outputs=_output,
-    cpu=partial(_run_forward, False),
-    cuda=partial(_run_forward, True),
+    cpu=partial(_run_forward, reference),
+    cuda=partial(_run_forward, paths),
     onnx=onnx.node,
 )
 backward = Operator(
     "deform_conv_backward(Tensor input, Tensor offset, Tensor? mask, Tensor weight, Tensor grad_output, "
     "int[] geometry, bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     outputs=_gradient_outputs,
-    cpu=partial(_run_backward, False),
-    cuda=partial(_run_backward, True),
+    cpu=partial(_run_backward, reference),
+    cuda=partial(_run_backward, paths),
 )
 
 

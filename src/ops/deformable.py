@@ -12,6 +12,7 @@ from ._autocast import autocast_enabled, autocast_to_float32
 from ._checks import Checker
 from ._deformable import onnx
 from ._deformable.arguments import Pair, check_tensors, checked_geometry
+from ._deformable.layer import Geometry
 from ._version import TORCH, is_compiling
 
 __all__ = ["deform_conv", "modulated_deform_conv"]
@@ -88,9 +89,9 @@ def _convolve(
     geometry = checked_geometry(check, *window)
     if _SCRIPTS and not is_compiling() and torch._C._is_tracing():
         onnx.register_translation(_CHECKED)
-        pairs = geometry[0:2], geometry[2:4], geometry[4:6]
+        named = Geometry(*geometry)
         traced: Tensor = torch.ops.ops.checked_deform_conv(
-            input, offset, mask, weight, bias, *pairs, *geometry[6:]
+            input, offset, mask, weight, bias, *named.window, named.groups, named.deformable_groups
         )
         return traced
 

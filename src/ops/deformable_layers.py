@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from ._checks import Checker
-from ._deformable.arguments import Pair, checked_geometry, checked_pair
+from ._deformable.arguments import Pair, checked_geometry
+from ._deformable.layer import Geometry
 from .deformable import deform_conv, modulated_deform_conv
 
 __all__ = ["DeformConv", "DeformConvPack", "ModulatedDeformConv", "ModulatedDeformConvPack"]
@@ -43,7 +44,7 @@ class _Layer(nn.Module):
             "groups must divide in_channels and out_channels",
         )
         check.that(in_channels % deformable_groups == 0, "deformable_groups must divide in_channels")
-        self.kernel_size = checked_pair(check, "kernel_size", kernel_size, 1)
+        self.kernel_size = check.pair("kernel_size", kernel_size, 1)
         self.stride, self.padding, self.dilation = stride, padding, dilation
         self.groups, self.deformable_groups = groups, deformable_groups
         self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
@@ -68,7 +69,7 @@ class _Layer(nn.Module):
         geometry = checked_geometry(
             Checker(type(self).__name__), self.stride, self.padding, self.dilation, 1, 1
         )
-        stride, padding, dilation = zip(geometry[0:6:2], geometry[1:6:2])
+        stride, padding, dilation = Geometry(*geometry).window
         channels = values_per_tap * self.deformable_groups * math.prod(self.kernel_size)
         predictor = nn.Conv2d(self.in_channels, channels, self.kernel_size, stride, padding, dilation)
         for parameter in predictor.parameters():

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import random
 from unittest import mock
 
@@ -19,13 +20,18 @@ from ops_testing import (
 import ops
 from ops import _loader
 from ops._checks import FLOATS
-from ops._deformable import columns, costs, fused, paths, planes
-from ops._deformable.layer import Layer
+from ops._deformable import column_plan, columns, costs, fused, layer, paths, planes, scratch
 from ops._deformable.limits import Limits, limits_of
 from ops._reference import deformable as reference
 from ops._version import TORCH
 
 TOLERANCE = {torch.float16: 3e-3, torch.bfloat16: 2e-2, torch.float32: 5e-6, torch.float64: 1e-12}
+
+
+@pytest.fixture(autouse=True)
+def _nothing_remembered(monkeypatch):
+    """Plans are kept with a layer, and some tests change what decides them."""
+    monkeypatch.setattr(layer, "_layers", {})
 
 
 def problem(device, n=2, c=6, o=4, size=(9, 11), kernel=(3, 3), dtype=torch.float32, **geometry):
@@ -65,10 +71,9 @@ def force(name, request):
         pytest.skip("the fused kernels need sm_80")
     backward = columns if chosen is fused and compiled_for < 90 else chosen
     monkeypatch = request.getfixturevalue("monkeypatch")
-    monkeypatch.setattr(
-        columns, "_prefers_channels_last", lambda layer, *_: name != "planar" and layer.segment >= 4
-    )
-    monkeypatch.setattr(paths, "choose", lambda _, back: backward if back else chosen)
+    monkeypatch.setattr(column_plan, "layouts", lambda each: [name != "planar" and each.segment >= 4])
+    monkeypatch.setattr(paths, "fastest", lambda each: backward if each.backward else chosen)
+    monkeypatch.setattr(scratch, "_SLACK_BYTES", 1 << 40)
     return device
 
 
@@ -167,8 +172,8 @@ def test_both_passes_pass_opcheck_on_cuda(deformable_groups, dtype, tolerance, l
 @pytest.mark.parametrize("chosen", [fused, columns], ids=["fused", "columns"])
 def test_the_python_of_each_path_runs_without_a_gpu(chosen, layout):
     function, inputs = problem("cpu", c=16, groups=2)
-    with mock.patch.object(paths, "choose", return_value=chosen), mock.patch.multiple(
-        columns, _MIN_BYTES=1, _COPY_SAMPLES=0
+    with mock.patch.object(paths, "fastest", return_value=chosen), mock.patch.multiple(
+        column_plan, _MAX_BYTES=20_000, layouts=lambda _: [layout is channels_last]
     ):
         cuda_side_in_python(function, layout(inputs), 0)
 
@@ -192,13 +197,17 @@ def test_the_python_of_each_path_runs_without_a_gpu(chosen, layout):
 def test_a_layer_gets_a_path_that_its_gpu_can_run(change, expected):
     given = {"images": 4, "outputs": 64, "deformable_groups": 1, "dtype": torch.float32, **change}
     limits = Limits(48 * 1024, change.get("compiled_for", 90), change.get("fast_tf32", True))
-    image, geometry = (given["images"], 64, 64, 64), (1, 1, 1, 1, 1, 1, 1, given["deformable_groups"])
-    kind = given["dtype"], torch.device("cuda"), change.get("offsets_last", False)
-    layer = Layer(image, image, (given["outputs"], 64, 3, 3), geometry, *kind)
+    groups = given["deformable_groups"]
+    image = torch.empty(given["images"], 64, 64, 64, dtype=given["dtype"], device="meta")
+    offset = image.new_empty(given["images"], 18 * groups, 64, 64)
+    if change.get("offsets_last"):
+        offset = image.new_empty(given["images"], 64, 64, 18 * groups).permute(0, 3, 1, 2)
+    operands = layer.Operands(image, offset, None, image.new_empty(given["outputs"], 64, 3, 3))
+    passes = [layer.Layer(operands, (1,) * 7 + (groups,), upstream) for upstream in (None, image)]
     with contextlib.ExitStack() as stack:
-        for module in (costs, fused, planes):
+        for module in (column_plan, costs, fused, planes):
             stack.enter_context(mock.patch.object(module, "limits_of", return_value=limits))
-        assert (paths.choose(layer, False), paths.choose(layer, True)) == expected
+        assert tuple(map(paths.fastest, passes)) == expected
 
 
 def test_the_reference_gradients_are_derivatives():
@@ -289,7 +298,7 @@ def test_long_sums_of_one_sign_keep_float32_accuracy(general):
 
 def test_a_call_is_a_handful_of_launches_on_cuda(cuda):
     counts = []
-    for images in (1, 37):
+    for images in (1, 32):
         function, inputs = problem(cuda, images, 64, 64, (64, 64))
         evaluate(function, inputs)
         with mock.patch("ops._loader.launcher", wraps=_loader.launcher) as launcher:
@@ -303,6 +312,63 @@ def test_a_wide_layer_on_cuda(cuda):
     function, inputs = problem(cuda, 3, 128, 128, (80, 90))
     expected = evaluate(function, [each.detach().double().requires_grad_() for each in inputs])
     assert_close(evaluate(function, inputs)[:5], [each.float() for each in expected[:5]], 5e-5)
+
+
+little_room = pytest.mark.parametrize(
+    "shape",
+    [
+        {"n": 1, "c": 256, "o": 320, "size": (7, 9)},
+        {"n": 1, "c": 250, "o": 210, "size": (7, 9), "groups": 2},
+        {"n": 1, "c": 96, "o": 16, "size": (120, 130), "kernel": (1, 1), "padding": 0, "stride": 2},
+        {"n": 3, "c": 32, "o": 16, "size": (100, 110), "kernel": (1, 1), "padding": 0},
+        {"n": 1, "c": 64, "o": 32, "size": (130, 140), "stride": 2},
+        {"n": 4, "c": 16, "o": 8, "size": (140, 150), "stride": 3, "deformable_groups": 16},
+    ],
+    ids=["large weight", "large ragged weight", "1x1 with a stride", "1x1", "stride", "planes with a stride"],
+)
+
+
+@pytest.mark.parametrize("layout", [list, channels_last])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@little_room
+def test_layers_with_little_room_on_cuda(shape, dtype, layout, cuda):
+    function, inputs = problem(cuda, dtype=dtype, **shape)
+    assert_matches_float64(function, layout(inputs))
+
+
+@pytest.mark.skipif(TORCH < (2, 1), reason="needs the allocator's requested bytes")
+@pytest.mark.parametrize("layout", [list, channels_last])
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@little_room
+def test_a_pass_takes_no_more_memory_than_torchvision_on_cuda(shape, dtype, layout, cuda, request):
+    function, inputs = problem(cuda, dtype=dtype, **shape)
+    inputs = layout(inputs)
+    if dtype == torch.float16 and limits_of(cuda).compiled_for < 60:
+        pytest.skip("the input's gradient is then always summed in float32")
+    deform_conv2d = pytest.importorskip("torchvision.ops").deform_conv2d
+
+    def theirs(*inputs):
+        input, offset, mask, weight, bias = (x.float() if dtype == torch.bfloat16 else x for x in inputs)
+        window = shape.get("stride", 1), shape.get("padding", 1)
+        return deform_conv2d(input, offset, weight, bias, *window, mask=mask).to(dtype)
+
+    upstream = function(*inputs).detach()
+
+    def peak(function, backward):
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        output = function(*inputs)
+        if backward:
+            torch.autograd.grad(output, inputs, upstream)
+        return torch.cuda.memory_stats()["requested_bytes.all.peak"] - held
+
+    # The collector, or autograd's thread, could free other tensors in the middle of a call.
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    with torch.autograd.set_multithreading_enabled(False):
+        peak(theirs, True)  # cuBLAS allocates its workspace once.
+        for backward in (False, True):
+            assert peak(function, backward) <= peak(theirs, backward) + 2**20
 
 
 def test_an_odd_number_of_narrow_masks_on_cuda(cuda):
@@ -367,7 +433,8 @@ def test_small_pieces_give_the_same(samples, path, monkeypatch):
     function, inputs = problem(path, 5, size=(5, 6), groups=2, deformable_groups=6)
     whole = evaluate(function, inputs)
     monkeypatch.setattr(reference, "_SAMPLES", samples)
-    monkeypatch.setattr(columns, "_MAX_BYTES", 4 * samples)
+    monkeypatch.setattr(column_plan, "_MAX_BYTES", 4 * samples)
+    layer._layers.clear()
     assert_close(evaluate(function, inputs), whole, 1e-5)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Sequence, Union
+from typing import Sequence, Union
 
 import torch
 from torch import Tensor
@@ -19,22 +19,12 @@ def checked_geometry(
 ) -> tuple[int, ...]:
     """The fields of `Geometry`."""
     return (
-        *checked_pair(check, "stride", stride, 1),
-        *checked_pair(check, "padding", padding, 0),
-        *checked_pair(check, "dilation", dilation, 1),
+        *check.pair("stride", stride, 1),
+        *check.pair("padding", padding, 0),
+        *check.pair("dilation", dilation, 1),
         check.integer("groups", groups, 1),
         check.integer("deformable_groups", deformable_groups, 1),
     )
-
-
-def checked_pair(check: Checker, name: str, value: Pair, least: int) -> tuple[int, int]:
-    if type(value) is int and least <= value < 2**31:
-        return value, value
-    values: Sequence[Any] = value if isinstance(value, (tuple, list)) else (value, value)
-    check.that(len(values) == 2, f"{name} must be an int or a (height, width) pair")
-    height, width = check.integer(name, values[0], least), check.integer(name, values[1], least)
-    check.that(max(height, width) < 2**31, f"{name} must be under 2**31")
-    return height, width
 
 
 @remembered

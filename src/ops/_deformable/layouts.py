@@ -13,32 +13,39 @@ def to_channels_last(image: Tensor, spare: Tensor | None = None) -> Tensor:
     """`spare` is a dense tensor of the same size, whose memory a copy may take."""
     if image.is_contiguous(memory_format=torch.channels_last):
         return image
-    n, c, h, w = image.shape
-    copy = (image.new_empty(n, c, h, w) if spare is None else spare).as_strided(
-        (n, c, h, w), (h * w * c, 1, w * c, c)
-    )
+    _, c, h, w = image.shape
+    copy = _empty_like(image, (h * w * c, 1, w * c, c), spare)
     if not _fills_vectors(image, c):
         return copy.copy_(image)
     launch("deform_pack", image, copy)
     return copy
 
 
-def to_planes(image: Tensor) -> Tensor:
-    """With each image contiguous. A slice of a contiguous tensor's channels already is."""
-    if image.is_contiguous() or image[0].is_contiguous():
+def to_planes(image: Tensor, spare: Tensor | None = None) -> Tensor:
+    """With each image contiguous. Without `spare`, a slice of a contiguous tensor's channels will do."""
+    if image.is_contiguous():
         return image
     n, c, h, w = image.shape
-    if image.stride(2) != w * image.stride(3) or not _fills_vectors(image, h * w):
-        return image.contiguous()
+    _, plane, row, step = strides = image.stride()
+    if spare is None and (plane, row, step) == (h * w, w, 1):
+        return image
+    copy = _empty_like(image, (c * h * w, h * w, w, 1), spare)
+    if row != w * step or not _fills_vectors(image, h * w):
+        return copy.copy_(image)
     # This is the same move, with the pixels in the place of the channels.
-    copy = image.new_empty(n, c, h, w)
-    launch("deform_pack", image.flatten(2).transpose(1, 2).unsqueeze(2), copy)
+    launch("deform_pack", image.as_strided((n, h * w, 1, c), (strides[0], step, 0, plane)), copy)
     return copy
 
 
+def _empty_like(image: Tensor, strides: tuple[int, ...], spare: Tensor | None) -> Tensor:
+    shape = image.shape
+    return image.new_empty_strided(shape, strides) if spare is None else spare.as_strided(shape, strides)
+
+
 def copy_gradient(sums: Tensor, gradient: Tensor) -> None:
-    """Both are dense. `sums` is at least float32."""
-    if sums.stride(1) == 1 and gradient.stride(1) != 1 and _fills_vectors(sums, sums.shape[1]):
+    """Both are dense."""
+    unpacks = sums.stride(1) == 1 and gradient.stride(1) != 1
+    if unpacks and sums.dtype == torch.float32 and _fills_vectors(sums, sums.shape[1]):
         launch("deform_unpack", sums, gradient)
     else:
         gradient.copy_(sums)

@@ -9,17 +9,19 @@ import torch
 from torch import Tensor
 
 from .._version import TORCH
+from .layer import Geometry
 
 _OPSET = 19
 
 
-def _attributes(geometry: Sequence[int]) -> dict[str, Any]:
+def _attributes(geometry: Geometry) -> dict[str, Any]:
+    stride, padding, dilation = map(list, geometry.window)
     return {
-        "strides": list(geometry[0:2]),
-        "pads": list(geometry[2:4]) * 2,
-        "dilations": list(geometry[4:6]),
-        "group": geometry[6],
-        "offset_group": geometry[7],
+        "strides": stride,
+        "pads": padding * 2,
+        "dilations": dilation,
+        "group": geometry.groups,
+        "offset_group": geometry.deformable_groups,
     }
 
 
@@ -37,7 +39,7 @@ def node(
     return torch.onnx.ops.symbolic(
         "DeformConv",
         (input, weight, offset, bias, mask),
-        _attributes(geometry),
+        _attributes(Geometry(*geometry)),
         dtype=input.dtype,
         shape=(input.shape[0], weight.shape[0], *offset.shape[2:]),
         version=_OPSET,
@@ -68,6 +70,6 @@ def _translate(
 ) -> Any:
     if graph.opset < _OPSET:
         raise ValueError(f"ONNX has deformable convolution from opset {_OPSET}: pass opset_version={_OPSET}")
-    attributes = _attributes([*stride, *padding, *dilation, groups, deformable_groups])
+    attributes = _attributes(Geometry._make([*stride, *padding, *dilation, groups, deformable_groups]))
     integers = {f"{key}_i": value for key, value in attributes.items()}
     return graph.op("DeformConv", input, weight, offset, bias, mask, **integers)

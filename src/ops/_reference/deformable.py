@@ -41,6 +41,7 @@ def backward(layer: Layer, operands: Operands, grad_output: Tensor, grads: Gradi
         grads.input.copy_(grad_input)
     if grads.weight is not None:
         grads.weight.copy_(grad_weight.view(grads.weight.shape))
+    grads.sum_bias(grad_output.unsqueeze(3))
 
 
 def _matrices(layer: Layer, weight: Tensor) -> Tensor:
