@@ -2,8 +2,8 @@
 
     python benchmarks/extension_speed.py [NAME ...] [--sdists FOLDER]
 
-Run it with a Python that has torch, pip, ninja and kernelship, and with g++, cuobjdump and CUDA_HOME. Both
-sides run `pip wheel --no-build-isolation` with those compilers, and nothing of the project is cached.
+Run it with a Python that has torch, pip, ninja, setuptools-scm and kernelship, and with g++, cuobjdump and
+CUDA_HOME. Both sides run `pip wheel --no-build-isolation` with those compilers, and with nothing cached.
 """
 
 import argparse

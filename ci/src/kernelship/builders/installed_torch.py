@@ -60,12 +60,12 @@ def fit_compilers(torch: TorchLayout, scratch: Path) -> None:
     if not (site / "torch/lib/libgomp.so.1").exists():
         (scratch / "openmp/libgomp.so.1").symlink_to(settings.host.openmp)
 
-    include = site / "torch/include"
+    include = torch_include(site)
     libraries = sorted(path.stem for path in site.glob("nvidia_*.dist-info"))
     replace(
         settings,
         torch=TorchSettings(
-            version=torch.version, include=str(include), oldest_standard=oldest_standard(site)
+            version=torch.version, include=str(include), oldest_standard=oldest_standard(include)
         ),
         identity=digest([settings.identity, torch.version, libraries]),
         fixed_folders=[*settings.fixed_folders, str(site / "nvidia")],
@@ -86,14 +86,17 @@ def _add_system_headers(folder: Path, python: Path) -> None:
         (folder / real.parent.name / real.name).symlink_to(real)
 
 
-def oldest_standard(site_packages: Path) -> int:
+def torch_include(site_packages: Path) -> Path:
+    """conda-forge keeps the headers in the environment's own include folder."""
+    own, shared = site_packages / "torch/include", (site_packages / "../../../include").resolve()
+    return shared if (shared / "ATen").is_dir() and not (own / "ATen").is_dir() else own
+
+
+def oldest_standard(include: Path) -> int:
     """The C++ standard below which torch's headers stop with an #error."""
-    # conda-forge keeps them in the environment's own include folder.
-    for include in (site_packages / "torch/include", site_packages / "../../../include"):
-        if (header := include / "ATen/ATen.h").is_file():
-            guard = re.search(r"__cplusplus < 20(\d\d)", header.read_text(encoding="utf-8"))
-            return int(guard[1]) if guard else 14
-    return 14
+    header = include / "ATen/ATen.h"
+    guard = header.is_file() and re.search(r"__cplusplus < 20(\d\d)", header.read_text(encoding="utf-8"))
+    return int(guard[1]) if guard else 14
 
 
 def _prefer_bundled(folder: Path, torch: Path) -> None:

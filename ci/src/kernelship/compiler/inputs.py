@@ -37,28 +37,38 @@ def possible_inputs(
     named += [
         Path(part) for name in _SEARCH_VARIABLES for part in os.environ.get(name, "").split(":") if part
     ]
-    folders = [path for path in named if os.path.isdir(path)]  # noqa: PTH112
+    folders = [str(path) for path in named if os.path.isdir(path)]  # noqa: PTH112
     # `-include name` is looked for as any header is.
-    waiting = list(map(str, named + [folder / path for folder in folders for path in named if path.suffix]))
-    found: dict[str, Path] = {}
-    searched = set()
-    real_folder = functools.cache(os.path.realpath)
+    waiting = list(
+        map(str, named + [Path(folder, path) for folder in folders for path in named if path.suffix])
+    )
+    found: dict[str, str] = {}
+    searched, tried = set(), set()
     while waiting:
-        if not os.path.isfile(path := waiting.pop()):  # noqa: PTH113
+        if (path := waiting.pop()) in tried:
             continue
-        file = Path(path)
-        real = os.path.realpath(file) if file.is_symlink() else f"{real_folder(file.parent)}/{file.name}"
-        if real in found or real.startswith(fixed):
+        tried.add(path)
+        if not os.path.isfile(path) or (real := real_path(path)) in found or real.startswith(fixed):  # noqa: PTH113
             continue
-        found[real] = file
-        for quoted, bracketed, macro in _includes(file):
+        found[real] = path
+        for quoted, bracketed, macro in _includes(Path(path)):
             if macro and not real.startswith(installed):
                 return None
             name = os.fsdecode(quoted or bracketed)
-            beside = (file.parent, *(() if name in searched else folders))
+            beside = (os.path.dirname(path), *(() if name in searched else folders))  # noqa: PTH120
             waiting += (os.path.join(folder, name) for folder in beside)  # noqa: PTH118
             searched.add(name)
-    return sorted(found.values())
+    return [Path(path) for path in sorted(found.values())]
+
+
+real_folder = functools.cache(os.path.realpath)
+
+
+@functools.cache
+def real_path(file: str) -> str:
+    """As `os.path.realpath`, which is slow for thousands of files in a few folders."""
+    folder, name = os.path.split(file)
+    return os.path.realpath(file) if os.path.islink(file) else f"{real_folder(folder)}/{name}"  # noqa: PTH114
 
 
 def _includes(file: Path) -> Iterator[tuple[bytes, ...]]:

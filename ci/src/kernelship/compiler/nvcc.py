@@ -12,14 +12,14 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from kernelship.compiler.command import Command, with_stable_paths, without_arch_flags
 from kernelship.compiler.fast.attempt import Attempt
 from kernelship.compiler.fast.nvcc_steps import compile_cuda
 from kernelship.compiler.flags import fixed_flags
-from kernelship.compiler.inputs import possible_inputs, uses_python
+from kernelship.compiler.inputs import possible_inputs, real_folder, uses_python
 from kernelship.compiler.journal import note
 from kernelship.compiler.outputs import check_complete
 from kernelship.compiler.settings import Settings
@@ -29,7 +29,6 @@ from kernelship.system.files import file_digest
 from kernelship.system.locks import slot
 
 _NVRTC_DRIVER = Path(__file__).with_name("nvrtc.py")
-_real_folder = cache(os.path.realpath)
 _SPECIFIC = re.compile(r"(?:sm|compute)_\d{2,3}[af]")
 
 
@@ -87,8 +86,8 @@ class Wrapper:
             return
         key = None
         if self.inputs is not None:
-            of_python = _within(self.settings.python_headers, self.inputs)
-            of_project = set(self.inputs) - of_python - _within(torch.include, self.inputs)
+            of_python = _within([self.settings.python_headers], self.inputs)
+            of_project = set(self.inputs) - of_python - _within(torch.folders, self.inputs)
             unused = set() if uses_python(of_project, of_python) else of_python
             key = [self._stable(nvcc), [each for path, each in self.contents.items() if path not in unused]]
         compile_cuda(Attempt(self.settings, self._source, Kind.DEVICE_CODE, output, as_written), line, key)
@@ -166,14 +165,14 @@ class Wrapper:
             self.command.write_depfile(output, files)
 
 
-def _within(folder: str, files: Sequence[Path]) -> set[Path]:
-    real = os.path.realpath(folder) + os.sep
-    return {file for file in files if f"{_real_folder(file.parent)}/".startswith(real)}
+def _within(folders: Sequence[str], files: Sequence[Path]) -> set[Path]:
+    real = tuple(real_folder(folder) + os.sep for folder in folders)
+    return {file for file in files if f"{real_folder(file.parent)}/".startswith(real)}
 
 
 def _stable_name(path: Path, scratch: str) -> str:
     """From the project's root; outside it, as the command names it, since build folders are random."""
-    real, source = f"{_real_folder(path.parent)}/{path.name}", f"{scratch}/source/"
+    real, source = f"{real_folder(path.parent)}/{path.name}", f"{scratch}/source/"
     return real.removeprefix(source) if real.startswith(source) else str(path).replace(scratch, "")
 
 

@@ -50,6 +50,11 @@ class TorchSettings:
     oldest_standard: int
     """The C++ standard that its headers need."""
 
+    @property
+    def folders(self) -> list[str]:
+        """Those of its own headers. Under conda, `include` has other packages' too."""
+        return [f"{self.include}/{name}" for name in ("ATen", "c10", "caffe2", "fmt", "pybind11", "torch")]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from kernelship.compiler.command import Command
+from kernelship.compiler.journal import note
 from kernelship.system.locks import slot
 
 
@@ -13,7 +14,6 @@ def main(slots: str, jobs: str, journal: str, *line: str) -> int:
         os.execv(line[0], line)
     with slot(Path(slots), int(jobs)):
         status = subprocess.run(line, check=False).returncode
-    with Path(journal).open("a", encoding="utf-8") as file:
-        for source in Command(arguments=list(line)).sources:
-            file.write(f"compiled {Path(source).name} host\n")
+    for source in Command(arguments=list(line)).sources:
+        note(journal, f"compiled {Path(source).name} host")
     return status

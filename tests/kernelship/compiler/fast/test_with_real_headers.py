@@ -4,6 +4,7 @@ import io
 import re
 import subprocess
 import sysconfig
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,7 @@ template <class T> __global__ void shrink(torch::PackedTensorAccessor32<T, 1> va
 }
 torch::Tensor run(const torch::Tensor& values, double by) {
   TORCH_CHECK(values.dim() == 1, "one dimension, and not ", values.sizes(), " of ", values.dtype());
+  const c10::OptionalDeviceGuard guard(device_of(values));
   auto out = LIKE(zeros, values);
   AT_DISPATCH_FLOATING_TYPES_AND_HALF(values.scalar_type(), "run", [&] {
     shrink<scalar_t><<<1, 32>>>(values.packed_accessor32<scalar_t, 1>(), out.data_ptr<scalar_t>(), by);
@@ -67,16 +69,30 @@ def host_code(made):
     listing = subprocess.check_output(
         ["cell/bin/objdump", "-dr", "--no-show-raw-insn", "listed.o"], text=True
     )
-    _, *parts = re.split(r"\n[0-9a-f]+ <(.*)>:\n", listing)
-    step = re.compile(r"^ +\w+:\t(\w+)|R_X86_64_\w+\s+(_Z\w+)|<(_Z\w+)>", re.M)
-    return {name: step.findall(code) for name, code in zip(parts[::2], parts[1::2], strict=True)}
+    # A constructor or a destructor has two names, and either can be listed.
+    _, *parts = re.split(r"\n[0-9a-f]+ <(.*)>:\n", re.sub(r"([CD])1(?=[EI])", r"\g<1>2", listing))
+    # objdump guesses a name for each address that the linker has yet to fill in.
+    step = re.compile(r"^ +\w+:\t(\w+)|<(_Z\w+)>\n(?!\t)|R_X86_64_\w+\s+(_Z\w+|_Unwind_Resume)", re.M)
+    functions = defaultdict(list)
+    for name, code in zip(parts[::2], parts[1::2], strict=True):
+        functions[name].append(["".join(groups) for groups in step.findall(code)])
+    return functions
+
+
+def is_same(short, whole):
+    """gcc drops a clean-up if it already knows that a callee never throws, so the order of code matters."""
+    if short.count("_Unwind_Resume") == whole.count("_Unwind_Resume"):
+        return short == whole
+    callee = re.compile(r"_Z(?!.*D2Ev$)")
+    return list(filter(callee.match, short)) == list(filter(callee.match, whole))
 
 
 def assert_same_host_code(short, whole):
     """The whole file also has static functions that nothing calls."""
     short, whole = host_code(short), host_code(whole)
     assert len(short) > 100
-    assert [name for name in short if short[name] != whole.get(name)] == []
+    pairs = ((name, code) for name, versions in short.items() for code in versions)
+    assert [name for name, code in pairs if not any(is_same(code, other) for other in whole[name])] == []
 
 
 def test_a_cuda_file_that_binds_with_pybind11_has_the_same_code(real):

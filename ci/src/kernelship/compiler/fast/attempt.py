@@ -37,8 +37,7 @@ class Attempt:
         # nvcc's front ends chase pointers through hundreds of megabytes, which huge pages speed up.
         self.variables.setdefault("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")
         self._source, self._kind, self._as_written = source, kind, as_written
-        # Child by child, since conda's are links into its own include folder.
-        libraries = list(map(str, Path(settings.torch.include).glob("*")))
+        libraries = settings.torch.folders
         libraries += (folder for folder in settings.fixed_folders if Path(folder).name != "packages")
         self.pruner = Pruner(libraries, settings.python_headers)
         self.whole = ""
@@ -91,6 +90,9 @@ class Attempt:
                 return
             self.sprung.append(trap)
 
+    def note_trap(self, name: str) -> None:
+        note(self.settings.journal, f"trapped {self._source} {name}")
+
     def give_up(self, error: Exception) -> None:
         cause = next((line for line in _said(error).splitlines() if "error" in line), error)
         note(self.settings.journal, f"retried {self._source} {cause}")
@@ -107,7 +109,7 @@ class Attempt:
                 compile_it()
             except FAILURES as error:
                 if trap := _sprung_in(error):
-                    note(self.settings.journal, f"trapped {self._source} {trap.name}")
+                    self.note_trap(trap.name)
                     (folder / trap.name).touch()
                 else:
                     self.give_up(error)

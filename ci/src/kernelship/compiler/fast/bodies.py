@@ -1,4 +1,4 @@
-"""Says which of a library's functions a pass keeps without their bodies.
+"""Says which of a library's functions a pass keeps without their bodies, or not at all.
 
 A mistake here costs time and nothing else. If a body is needed after all, a trap stops the assembler, and the
 file is compiled again with more bodies.
@@ -9,24 +9,8 @@ from enum import Enum, auto
 
 from kernelship.compiler.fast.declarations import Declaration, Shape
 from kernelship.compiler.fast.rules import CCCL, EMITTED_UNUSED, ON_DEVICE
+from kernelship.compiler.fast.seldom import SeldomTypes, is_seldom_called, needs_seldom_types
 
-# The dispatcher, TorchScript, `torch::nn` and `torch::tensor`, which all files reach by name and few call.
-_SELDOM_CALLED = re.compile(
-    r"""/(?:
-        ATen/core/(?:ivalue|\w+_type|type_factory|function|builtin_function|List|Dict|alias_info|operator_name
-            |stack|blob|dispatch/|boxing/|op_registration/)
-      | ATen/record_function
-      | torch/(?:library|custom_class)
-      | torch/csrc/(?:jit|dynamo|profiler|distributed)/
-      | torch/csrc/autograd/(?:function\.|node\.|custom_function|engine|graph_task|input_|saved_var|profiler)
-      | torch/csrc/api/include/torch/(?:nn/|optim/|data/|serialize|python|ordered_dict|detail/TensorData)
-    )""",
-    re.VERBOSE,
-)
-SIGNS_OF_CALLS = re.compile(
-    r"\b(?:IValue|Library|Dispatcher|RegisterOperators|AutogradContext|RecordFunction)\b"
-    r"|\b(?:torch|at|c10)::(?:nn|optim|jit|data|indexing|List|Dict|save|load|tensor)\b|\.index(?:_put_?)?\(\s*\{"
-)
 _BODY_IS_INTERFACE = re.compile(r"\b(?:constexpr|consteval|auto)\b")
 
 
@@ -49,19 +33,45 @@ class Pass(Enum):
     """Without the bodies of host functions, which it never compiles."""
     SHORT_DEVICE = auto()
     """Without those of templates too, although one could instantiate a kernel."""
+    BARE_DEVICE = auto()
+    """Without the headers of what is seldom called, and without the host functions that need them.
+
+    Device code can't call any of that. Host code may choose other overloads here, but this pass only takes
+    from it which kernels to instantiate, and the host's pass traps one that is missing.
+    """
+
+    def omits(self, declaration: Declaration, seldom: SeldomTypes) -> bool:
+        if self is not Pass.BARE_DEVICE:
+            return False
+        if declaration.shape is Shape.BINDING:
+            # nvcc can name the module after the first function that it exports.
+            return "PyInit_" not in declaration.head
+        if needs_seldom_types(declaration.file):
+            return not _is_for_device(declaration)
+        if declaration.shape is Shape.SPECIALIZATION:
+            return seldom.are_named_by(declaration)
+        return _is_function(declaration) and seldom.are_named_by(declaration) and _is_for_host(declaration)
 
     def empties(self, function: Declaration) -> bool:
-        if self is Pass.HOST or not (
-            function.shape in (Shape.FUNCTION, Shape.IMPLICIT) and function.has_body
-        ):
+        if function.shape is Shape.BINDING:
+            return self is Pass.BARE_DEVICE and function.has_body
+        if self is Pass.HOST or not (_is_function(function) and function.has_body):
             return False
-        if function.is_templated and (self is not Pass.SHORT_DEVICE or CCCL.search(function.file)):
+        if function.is_templated and (self is Pass.DEVICE or CCCL.search(function.file)):
             return False
-        if self is Pass.SHORT_HOST and not _SELDOM_CALLED.search(function.file):
+        if self is Pass.SHORT_HOST and not is_seldom_called(function.file):
             return False
-        source = function.source
-        return not (
-            _BODY_IS_INTERFACE.search(function.head)
-            or ON_DEVICE.search(source)
-            or EMITTED_UNUSED.search(source)
-        )
+        return _is_for_host(function)
+
+
+def _is_function(declaration: Declaration) -> bool:
+    return declaration.shape in (Shape.FUNCTION, Shape.IMPLICIT)
+
+
+def _is_for_device(declaration: Declaration) -> bool:
+    source = declaration.source
+    return bool(ON_DEVICE.search(source) or EMITTED_UNUSED.search(source))
+
+
+def _is_for_host(function: Declaration) -> bool:
+    return not (_BODY_IS_INTERFACE.search(function.head) or _is_for_device(function))

@@ -80,6 +80,8 @@ class Shape(Enum):
     FRIEND = auto()
     """A class that another one names as its friend."""
     ASSERTION = auto()
+    BINDING = auto()
+    """The project's code that gives its functions to Python or to the dispatcher, and makes no kernel."""
     UNKNOWN = auto()
 
 
@@ -106,6 +108,7 @@ class Declaration:
     """Whether it is a template, or a member of one."""
     parameters: str = ""
     file: str = ""
+    """The header that it is in, if that is a library's."""
 
     @property
     def source(self) -> str:

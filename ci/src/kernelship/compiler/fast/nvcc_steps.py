@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,7 +88,7 @@ class _Compilation:
     def _compile(self) -> None:
         steps, is_short = self.steps, self.attempt.is_heavy and Trap.KERNEL not in self.attempt.sprung
         self._run(step for step in steps.translate_host if _NAMES_THE_MODULE in step)
-        if self._compiled is not (purpose := Pass.SHORT_DEVICE if is_short else Pass.DEVICE):
+        if self._compiled is not (purpose := Pass.BARE_DEVICE if is_short else Pass.DEVICE):
             self._share_devices(purpose)
             self._compiled = purpose
         self._run(step for step in steps.translate_host if _NAMES_THE_MODULE not in step)
@@ -121,8 +122,14 @@ class _Compilation:
             self._run(each.replace(" -E ", f" -E -I{shlex.quote(str(folder))} ", 1) for each in commands)
         for command in commands:
             attempt.prune(_output(command), purpose)
-        for stage in self.steps.compile_devices:
-            self._run(stage)
+        try:
+            for stage in self.steps.compile_devices:
+                self._run(stage)
+        except subprocess.CalledProcessError:
+            if purpose is not Pass.BARE_DEVICE:
+                raise
+            attempt.note_trap(purpose.name)
+            self._compile_devices(Pass.SHORT_DEVICE)
 
 
 def _trap_missing_kernels(host_code: Path) -> None:

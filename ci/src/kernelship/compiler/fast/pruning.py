@@ -1,6 +1,5 @@
 """Rewrites a preprocessed file without what it cannot reach. What stays keeps its file, line and column."""
 
-import functools
 import os
 import re
 from bisect import bisect
@@ -9,15 +8,23 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
-from kernelship.compiler.fast.bodies import SIGNS_OF_CALLS, Pass, Trap
+from kernelship.compiler.fast.bodies import Pass, Trap
 from kernelship.compiler.fast.declarations import Declaration, Shape, end_of_next, split
+from kernelship.compiler.fast.operators import OperatorTexts
 from kernelship.compiler.fast.reach import Reach
 from kernelship.compiler.fast.rules import Rule, Rules
+from kernelship.compiler.fast.seldom import SIGNS_OF_CALLS, SIGNS_OF_TYPES, SeldomTypes, is_binding
+from kernelship.compiler.inputs import real_path
 
 _MARKER = re.compile(r'\n# (\d+) "(.*)"(?: [12])?(.*)\n')
 _NESTING = re.compile(r'(\n# \d+ ".*") [12]')
 # The others belong to the statement or declaration after them.
 _LASTING_PRAGMA = re.compile(r"#pragma (?!omp|(?:GCC )?unroll|GCC ivdep|nv_exec_check|hd_warning).*")
+# Left of code that is gone. Those of Python's headers would keep two Pythons from sharing an object.
+_IDLE_PRAGMAS = re.compile(
+    r"\n#pragma GCC diagnostic push\n(?:\n#pragma GCC diagnostic ignored .*\n)*"
+    r"\n#pragma GCC diagnostic pop\n(?=\n#)"
+)
 _CUDA_RUNTIME = re.compile(r'"<command-line>"(?: 2)?\n# 1 "[^"\n]*/cuda_runtime\.h"')
 _EMPTY_BODY = f"{{ {Trap.BODY.statement} for (;;); }}"
 
@@ -63,15 +70,17 @@ class Pruner:
         self._python = os.path.realpath(python_folder) + os.sep
         self._rules = Rules()
         self._pieces: dict[_Place, list[_Piece]] = {}
-        self._needs_bodies = False
-        self._passes = {purpose: (Reach(purpose), set[_Piece]()) for purpose in Pass}
+        # The project's code can show that a pass is too short for it.
+        self._instead: dict[Pass, Pass] = {}
+        self._seldom = SeldomTypes()
+        self._passes = {purpose: (Reach(purpose, self._seldom), set[_Piece]()) for purpose in Pass}
 
     def kept_files(self, text: str, purpose: Pass) -> set[str]:
         """The headers of which the pass keeps something."""
-        return {declaration.file for declaration in self._follow(text, purpose)[1].kept}
+        return {declaration.file for declaration in self._follow(text, purpose)[2].kept}
 
     def prune(self, text: str, purpose: Pass) -> str:
-        pieces, reach = self._follow(text, purpose)
+        text, pieces, reach = self._follow(text, purpose)
         ends = [0, *accumulate(len(piece.declaration.text) for piece in pieces)]
         # The code that nvcc generates may use all of cuda_runtime.h. The first line names the source file.
         runtime = _CUDA_RUNTIME.search(text)
@@ -80,19 +89,23 @@ class Pruner:
         for piece in pieces[whole:]:
             output += _placed(piece, _parts(piece.declaration, reach, (), opened))
         # The compiler would refuse markers that enter and leave files which are no longer there.
-        return _NESTING.sub(r"\1", "".join([*output, text[ends[-1] :]]))
+        return _IDLE_PRAGMAS.sub("", _NESTING.sub(r"\1", "".join([*output, text[ends[-1] :]])))
 
-    def _follow(self, text: str, purpose: Pass) -> tuple[list[_Piece], Reach]:
-        pieces = list(self._read(text))
-        for piece in pieces:
-            piece.rules += (rule for make, each, scope in piece.unruled for rule in make(each, scope))
-            piece.unruled.clear()
-        if purpose is Pass.SHORT_HOST and self._needs_bodies:
-            purpose = Pass.HOST
-        reach, added = self._passes[purpose]
-        reach.add(rule for piece in pieces if piece not in added for rule in piece.rules)
-        added.update(pieces)
-        return pieces, reach
+    def _follow(self, whole: str, purpose: Pass) -> tuple[str, list[_Piece], Reach]:
+        """Reads the headers of more operators, until kept code names no further one."""
+        operators, read = OperatorTexts(whole), ""
+        while (text := operators.for_names(self._pass(purpose)[0].names)) != read:
+            read, pieces = text, list(self._read(text))
+            for piece in pieces:
+                piece.rules += (rule for make, each, scope in piece.unruled for rule in make(each, scope))
+                piece.unruled.clear()
+            reach, added = self._pass(purpose)
+            reach.add(rule for piece in pieces if piece not in added for rule in piece.rules)
+            added.update(pieces)
+        return text, pieces, reach
+
+    def _pass(self, purpose: Pass) -> tuple[Reach, set[_Piece]]:
+        return self._passes[self._instead.get(purpose, purpose)]
 
     def _read(self, text: str) -> Iterator[_Piece]:
         at, place = 0, _Place("", "", 0, 0)
@@ -113,7 +126,7 @@ class Pruner:
     ) -> None:
         for each in found:
             place, at = place.after(each.text, at, each.body), each.body
-            each.file = file = _real(place.file)
+            file = real_path(place.file)
             if each.members is not None:
                 if each.head.startswith("inline"):
                     piece.rules.append(Rule([], brings=[each.name]))
@@ -121,14 +134,21 @@ class Pruner:
             elif file.startswith(self._python):
                 piece.unruled.append((self._rules.for_python, each, scope))
             elif file.startswith(self._libraries) and not file.endswith(".cuh"):
+                each.file = file
                 self._rules.learn(each, scope)
+                self._seldom.learn(each)
                 piece.unruled.append((self._rules.for_library, each, scope))
             else:
-                self._needs_bodies |= bool(SIGNS_OF_CALLS.search(each.source))
+                self._learn_project(each)
                 piece.unruled.append((self._rules.for_project, each, scope))
 
-
-_real = functools.cache(os.path.realpath)
+    def _learn_project(self, declaration: Declaration) -> None:
+        if SIGNS_OF_CALLS.search(declaration.source):
+            self._instead[Pass.SHORT_HOST] = Pass.HOST
+        if is_binding(declaration):
+            declaration.shape = Shape.BINDING
+        elif SIGNS_OF_TYPES.search(declaration.source):
+            self._instead[Pass.BARE_DEVICE] = Pass.SHORT_DEVICE
 
 
 def _parts(declaration: Declaration, reach: Reach, path: _Path, opened: set[_Path]) -> list[range | str]:

@@ -7,8 +7,9 @@ initializer) has a rule of its own.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from kernelship.compiler.fast.declarations import (
     Declaration,
@@ -56,6 +57,8 @@ class Rule:
     declaration: Declaration | None = None
     brings: Iterable[str] = ()
     """The names that this adds, besides those in the declaration."""
+    then: "Callable[[], Iterable[Rule]] | None" = None
+    """Makes the rules that follow. That takes time, and most are never needed."""
 
 
 class Rules:
@@ -64,7 +67,7 @@ class Rules:
     def __init__(self) -> None:
         self._operands = Operands()
         self._classes: set[str] = set()
-        self._overloaded: set[tuple[str, ...]] = set()
+        self._first_overloads: dict[tuple[str, ...], str] = {}
         self._python_names = {"PyObject"}  # torch declares it by itself.
 
     def learn(self, declaration: Declaration, scope: Sequence[str]) -> None:
@@ -93,22 +96,22 @@ class Rules:
         if _acts_unnamed(declaration):
             yield Rule([], declaration, scope)
             return
-        operands = []
+        name = "" if declaration.shape is Shape.IMPLICIT else declaration.name
         if declaration.owner:
-            operands = self._operands.of_owner(declaration)
+            yield Rule([name, *self._operands.of_owner(declaration), *scope], declaration, scope)
         elif declaration.shape in (Shape.FUNCTION, Shape.IMPLICIT):
-            operands = self._operands.of_overload(declaration)
+            yield Rule([name, *scope], then=partial(self._for_overload, declaration, scope))
             # The first overload stays whatever it takes, to hide those of other namespaces. An operator does
             # so only for a project that has code in its namespace.
-            if (path := (*scope, declaration.name)) not in self._overloaded:
-                self._overloaded.add(path)
-                is_operator = declaration.shape is Shape.IMPLICIT
-                names = list(map(_opened, scope)) if is_operator else [declaration.name, *scope]
-                if operands and scope:
-                    yield Rule(names, declaration, scope)
-        name = "" if declaration.shape is Shape.IMPLICIT else declaration.name
-        for each in declaration.other_names or [name]:
-            yield Rule([each, *operands, *scope], declaration, scope)
+            first = self._first_overloads.setdefault((*scope, declaration.name), declaration.head)
+            if scope and declaration.head == first:
+                yield Rule([name, *scope] if name else list(map(_opened, scope)), declaration, scope)
+        else:
+            for each in declaration.other_names or [name]:
+                yield Rule([each, *scope], declaration, scope)
+
+    def _for_overload(self, function: Declaration, scope: Sequence[str]) -> Iterator[Rule]:
+        yield Rule(self._operands.of_overload(function), function, scope)
 
 
 def for_members(cls: Declaration) -> Iterator[Rule]:
