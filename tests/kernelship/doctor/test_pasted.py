@@ -123,3 +123,10 @@ def test_a_torch_of_the_same_version_is_reinstalled_by_force(paste):
 
 def test_a_paste_past_the_limit_is_refused(paste):
     assert "over 16 MiB" in paste(b"x" * (17 << 20)).error
+
+
+@pytest.mark.parametrize("standard_is_old", [False, True])
+def test_errors_that_follow_from_an_old_standard_do_not_blame_gcc(paste, text, tmp_path, standard_is_old):
+    refusal = "C++17.h:25:2: error: #error You need C++17 to compile PyTorch\n" * standard_is_old
+    paste(f"{refusal}TypeList.h:505:47: error: parameter packs not expanded with '...':\n")
+    assert ("gcc is too new" in text("--from", tmp_path / "report").out) != standard_is_old
