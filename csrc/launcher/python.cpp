@@ -1,71 +1,17 @@
 // Calls an entry with a tuple of Python objects. This is the only way in from Python, and what a small call
 // spends here counts: torch's dispatcher would take four times as long to hand over the same arguments.
 //
-// It asks a tensor only what any Python code may ask, through the stable part of CPython's API, or else
-// through DLPack. So it needs no headers of theirs, and one build serves every torch and every Python.
+// It asks a tensor only what any Python code may ask, or what DLPack tells.
 #include <vector>
 
-#include "launcher/dlpack.h"
+#include "launcher/cpython.h"
 #include "launcher/entry.h"
 
 namespace ops {
 namespace {
 
-using Object = struct PyObject*;
-using Find = void* (*)(const char* name);
-
 // Python has an exception pending.
 struct Raised {};
-
-struct Python {
-  // Converts to whichever function it initialises.
-  struct Found {
-    void* address;
-    template <typename Function>
-    operator Function*() const {
-      return reinterpret_cast<Function*>(address);
-    }
-  };
-
-  Find find;
-  Object given;  // by ops/_loader.py
-
-  Object (*call)(Object, ...) = Found{find("PyObject_CallFunctionObjArgs")};
-  Object (*call_method)(Object, Object, ...) = Found{find("PyObject_CallMethodObjArgs")};
-  Object (*attribute)(Object, Object) = Found{find("PyObject_GetAttr")};
-  Object (*type_of)(Object) = Found{find("PyObject_Type")};
-  int (*is_subtype)(Object, Object) = Found{find("PyType_IsSubtype")};
-  Object (*to_tuple)(Object) = Found{find("PySequence_Tuple")};
-  int64_t (*length)(Object) = Found{find("PyTuple_Size")};
-  Object (*item)(Object, int64_t) = Found{find("PyTuple_GetItem")};
-  int64_t (*to_integer)(Object) = Found{find("PyLong_AsLongLong")};
-  double (*to_float)(Object) = Found{find("PyFloat_AsDouble")};
-  Object (*from_integer)(int64_t) = Found{find("PyLong_FromLongLong")};
-  Object (*name)(const char*) = Found{find("PyUnicode_InternFromString")};
-  Object (*text)(const char*) = Found{find("PyBytes_FromString")};
-  Object (*new_builtin)(const void* definition, Object self,
-                        Object module) = Found{find("PyCFunction_NewEx")};
-  void* (*open_capsule)(Object, const char* name) = Found{find("PyCapsule_GetPointer")};
-  Object (*pending_error)() = Found{find("PyErr_Occurred")};
-  void (*retain)(Object) = Found{find("Py_IncRef")};
-  void (*release)(Object) = Found{find("Py_DecRef")};
-  void* (*let_others_run)() = Found{find("PyEval_SaveThread")};
-  void (*resume)(void*) = Found{find("PyEval_RestoreThread")};
-
-  Object none = item(given, 0), int_type = item(given, 1), float_type = item(given, 2);
-  Object tensor_type = item(given, 3), dtypes = item(given, 4), is_negated = item(given, 5);
-  Object current_stream = item(given, 6), parameter_type = item(given, 7);
-  const dlpack::Api* exchange = usable(item(given, 8));
-  Object data_ptr = name("data_ptr"), shape = name("shape"), stride = name("stride"), dtype = name("dtype");
-  Object get_device = name("get_device"), clone = name("clone");
-
-  const dlpack::Api* usable(Object capsule) const {
-    if (capsule == none) return nullptr;
-    const auto* api = static_cast<const dlpack::Api*>(open_capsule(capsule, dlpack::kCapsuleName));
-    while (api && api->major_version != dlpack::kMajorVersion) api = api->older;
-    return api && api->describe ? api : nullptr;
-  }
-};
 
 std::optional<Python> python;
 
@@ -116,9 +62,7 @@ class Reader {
   }
 
   void read_tensor(Object tensor, Object type) {
-    // A subclass may answer for itself.
-    const bool plain = type == python->tensor_type || type == python->parameter_type;
-    OpsTensor described = python->exchange && plain ? describe_by_dlpack(tensor) : describe(tensor);
+    OpsTensor described = python->has_dlpack(type) ? describe_by_dlpack(tensor) : describe(tensor);
     // Two kinds of tensor don't hold their values: a lazy negation, and the zeros that autograd may pass.
     const int64_t* const sizes = described.sizes;
     const bool hollow = !described.data && !std::count(sizes, sizes + described.rank, 0);
@@ -208,30 +152,57 @@ Object call_entry(Object address, Object arguments) {
   } catch (const std::exception& failure) {
     error = detail::remember(failure);
   }
-  if (error) return python->text(error);
-  python->retain(python->none);
-  return python->none;
+  return error ? python->bytes(error, std::strlen(error)) : python->new_none();
 }
+
+// Returns bytes that tell the devices, dtypes and shapes of a tuple of dense tensors from any others, or None
+// if DLPack can't describe them all.
+Object traits_of(Object, Object tensors) {
+  constexpr int kMostTensors = 8, kFields = 3;
+  int64_t traits[kMostTensors * (kFields + kMaxRank)], *end = traits;
+  const int64_t count = python->length(tensors);
+  if (count > kMostTensors) return python->new_none();
+  for (int64_t i = 0; i < count; ++i) {
+    const Object tensor = python->item(tensors, i), type = python->type_of(tensor);
+    const bool asked = python->has_dlpack(type);
+    python->release(type);
+    dlpack::Tensor given;
+    if (!asked || python->exchange->describe(tensor, &given) || given.rank > kMaxRank) {
+      python->clear_error();
+      return python->new_none();
+    }
+    *end++ = int64_t{given.device_type} << 32 | uint32_t(given.device);
+    *end++ = given.dtype.lanes << 16 | given.dtype.code << 8 | given.dtype.bits;
+    *end++ = given.rank;
+    end = std::copy_n(given.sizes, given.rank, end);
+  }
+  return python->bytes(traits, (end - traits) * sizeof *traits);
+}
+
+// A PyMethodDef, with the flag METH_O. Calling through ctypes would cost more.
+struct Method {
+  const char* name;
+  Object (*function)(Object, Object);
+  int flags = 8;
+  const char* documentation = nullptr;
+};
 
 }  // namespace
 
-// `find` gives the address of one of CPython's functions. Both of these are called with Python's lock held.
-OPS_EXPORT void ops_connect(Find find, Object given) {
+// `find` gives the address of one of CPython's functions. Returns `traits_of` as a Python function. Both of
+// these are called with Python's lock held.
+OPS_EXPORT Object ops_connect(Find find, Object given) {
+  static constexpr Method method{"traits_of", traits_of};
   const Python connected{find, given};
   connected.retain(given);
   if (!python) python = connected;
+  return python->new_builtin(&method, nullptr, nullptr);
 }
 
-// Makes a Python function of one tuple for the entry at an address. Calling through ctypes would cost more.
+// Makes a Python function of one tuple for the entry at an address.
 OPS_EXPORT Object ops_function(Object address) {
-  // A PyMethodDef, with the flag METH_O.
-  static const struct {
-    const char* name = "entry";
-    Object (*function)(Object, Object) = call_entry;
-    int flags = 8;
-    const char* documentation = nullptr;
-  } definition;
-  return python->new_builtin(&definition, address, nullptr);
+  static constexpr Method method{"entry", call_entry};
+  return python->new_builtin(&method, address, nullptr);
 }
 
 }  // namespace ops

@@ -15,6 +15,9 @@ from ._version import TORCH, is_compiling
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _TRAITS = operator.attrgetter("shape", "dtype", "device", "layout")
 _MOST_REMEMBERED = 256
+# The kernels library puts its own here when it is loaded. That one tells the same about most tuples of
+# tensors, several times as quickly.
+quick_traits: Callable[[tuple[Tensor, ...]], bytes | None] = lambda tensors: None  # noqa: E731
 
 
 class Checker:
@@ -110,7 +113,7 @@ class Checker:
 
 
 def remembered(check: Callable[..., None]) -> Callable[..., None]:
-    """Skips `check(constants, *tensors)` if it has passed for tensors like these, which halves its cost.
+    """Skips `check(constants, *tensors)` if it has passed for tensors like these.
 
     It may look only at the constants, which are hashable, and at what `Checker.tensor` does.
     """
@@ -120,7 +123,7 @@ def remembered(check: Callable[..., None]) -> Callable[..., None]:
         key: object = None
         try:
             if not is_compiling():
-                key = constants, *map(_TRAITS, tensors)
+                key = constants, quick_traits(tensors) or tuple(map(_TRAITS, tensors))
                 if key in passed:
                     return
         except (AttributeError, TypeError):  # One is no tensor, or has a symbolic size.

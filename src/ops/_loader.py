@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 import torch
 
-from . import _advice
+from . import _advice, _checks
 from ._errors import CudaError
 from ._version import TORCH
 
@@ -117,7 +117,6 @@ def _connected_kernels() -> ctypes.PyDLL:
     find = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)(
         lambda name: _address(ctypes.pythonapi[name.decode()])
     )
-    kernels.ops_connect.restype = None
-    kernels.ops_connect(find, ctypes.py_object(given))
-    kernels.ops_function.restype = ctypes.py_object
+    kernels.ops_connect.restype = kernels.ops_function.restype = ctypes.py_object
+    _checks.quick_traits = kernels.ops_connect(find, ctypes.py_object(given))
     return kernels

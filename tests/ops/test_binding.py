@@ -156,6 +156,17 @@ def test_a_tensor_is_described_alike_in_both_ways(kind):
 
 
 @compiled
+def test_a_passed_check_still_refuses_any_other_tensor_once_the_kernels_are_loaded():
+    launch("scale_and_shift", torch.zeros(1), 1.0, None, torch.zeros(1))
+    a = torch.zeros(2, 4, 3)
+    ops.nn_distance(a, a)
+    others = a[:1], a[..., None], a.view(2, 3, 4), a.int(), a.double(), a.to("meta"), a.to_sparse(), None
+    for wrong in others * 2:
+        with pytest.raises((TypeError, ValueError), match="setb"):
+            ops.nn_distance(a, wrong)
+
+
+@compiled
 def test_a_call_keeps_no_reference_to_its_tensors():
     values = torch.zeros(1)
     before = sys.getrefcount(values), sys.getrefcount(torch.float32)
