@@ -66,14 +66,13 @@ def work(args: argparse.Namespace, team: Team) -> dict[int, Result]:
     try:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         torch.manual_seed(args.seed)
-        importlib.import_module("torch._dynamo").config.recompile_limit = 256
         results = {place: warm_up(case) for place, case in own_cases(args, team)}
         calls = [(each, {OURS: each.case.ours, **each.case.peers}) for each in results.values()]
         torch.cuda.synchronize()
         team.ready.wait()
         with team.turn:
             for result, each in calls:
-                result.wall_ms = measure.wall_ms(each, samples=21 if result.case.in_wall_time else 3)
+                result.wall_ms = measure.wall_ms(each, samples=15 if result.case.in_wall_time else 1)
         team.ready.wait()
         # The profiler takes seconds to start.
         measure.kernel_ms([lambda: torch.zeros(1, device="cuda")], nullcontext())
@@ -103,11 +102,16 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1, help="processes that compile the peers; default: 1")
     parser.add_argument("--seed", type=int, default=0, help="for the inputs; default: 0")
     args = parser.parse_args()
+    # The processes are forked, so that they share the imports. This one must not start CUDA before that.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     if not torch.cuda.is_available():
         parser.error("this needs a GPU")
     if args.jobs > 1:
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    context = multiprocessing.get_context("spawn")
+    if not args.no_peers:
+        importlib.import_module("torch._dynamo").config.recompile_limit = 256
+        importlib.import_module("torch._inductor.compile_fx")
+    context = multiprocessing.get_context("fork")
     with context.Manager() as manager, ProcessPoolExecutor(args.jobs, context) as pool:
         team = Team(owners=manager.dict(), ready=manager.Barrier(args.jobs), turn=manager.Lock())
         jobs = [pool.submit(work, args, team) for _ in range(args.jobs)]

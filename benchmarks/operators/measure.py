@@ -1,5 +1,6 @@
 """GPU time, wall time and peak memory of one call."""
 
+import gc
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -16,10 +17,12 @@ SLEEP = "spin_kernel"
 
 def peak_megabytes(call: Call) -> float:
     """Above the inputs, results included."""
+    gc.disable()  # It could free the tensors of an earlier call meanwhile.
     torch.cuda.reset_peak_memory_stats()
-    held = torch.cuda.memory_allocated()
+    held = torch.cuda.memory_stats()["requested_bytes.all.current"]
     call()
-    return (torch.cuda.max_memory_allocated() - held) / 1e6
+    gc.enable()
+    return float(torch.cuda.memory_stats()["requested_bytes.all.peak"] - held) / 1e6
 
 
 def wall_ms(calls: Mapping[str, Call], samples: int) -> dict[str, float]:
@@ -55,6 +58,7 @@ def kernel_ms(calls: Sequence[Call], turn: AbstractContextManager[object]) -> li
 
 def _time(call: Call, repeats: int) -> float:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    call()  # So that the GPU is busy, and autograd's thread awake, when the clock starts.
     start.record()
     for _ in range(repeats):
         call()
