@@ -47,15 +47,23 @@ union Pack {
     return pack;
   }
 
-  OPS_INLINE void store(T* address) const { *reinterpret_cast<Word*>(address) = word; }
+  // What is written kAside leaves the cache before the kernel's inputs do.
+  template <bool kAside = false>
+  OPS_INLINE void store(T* address) const {
+    if constexpr (kAside) {
+      __stcs(reinterpret_cast<Word*>(address), word);
+    } else {
+      *reinterpret_cast<Word*>(address) = word;
+    }
+  }
 };
 
-template <typename T, int N>
+template <bool kAside = false, typename T, int N>
 OPS_INLINE void store_narrowed(T* address, const float (&values)[N]) {
   Pack<T, N> pack;
 #pragma unroll
   for (int i = 0; i < N; ++i) pack.at[i] = narrow<T>(values[i]);
-  pack.store(address);
+  pack.template store<kAside>(address);
 }
 
 }  // namespace ops

@@ -78,22 +78,26 @@ OPS_INLINE void add_grad(const Party& party, uint32_t cloud, uint32_t i, float w
   for (int axis = 0; axis < 3; ++axis) grad[axis] += weight * pull[axis];
 }
 
+// What a step works out besides the weights.
+enum Extras { kNoExtras, kWithCost, kWithGrad };
+
 // A source spreads its supply over its reach: the sinks' capacities, weighted by affinity.
-template <Division kDivision, bool = false>
+template <Division kDivision, Extras = kNoExtras>
 OPS_INLINE void offer(const AuctionArguments& args, Round round) {
   const Party& party = args.parties[kSources];
   const auto add = [&](const Pair& pair, const Other& sink, float* reach) {
     *reach = fmaf(pair.affinity(round.decay), sink.stock, *reach);
   };
-  const auto finish = [&](uint32_t cloud, uint32_t k, const float* reach) {
-    set_weight(party, 0, cloud, k, party.initial_stock / (kTiny + *reach));
+  const auto finish = [&](uint32_t cloud, uint32_t k, const float* reach, float supply) {
+    set_weight(party, 0, cloud, k, supply / (kTiny + *reach));
     args.costs[uint64_t(cloud) * party.slots + k] = 0;
   };
   sum_pairs<kDivision, kSources, 1>(args, finish, within(round.decay, add));
 }
 
-template <Division kDivision, bool kGrad>
+template <Division kDivision, Extras kExtras>
 OPS_INLINE void accept(const AuctionArguments& args, Round round) {
+  constexpr bool kGrad = kExtras == kWithGrad;
   enum { kOffered, kPull };
   const Party& party = args.parties[kSinks];
   const auto add = [&](const Pair& pair, const Other& source, float* sums) {
@@ -101,9 +105,9 @@ OPS_INLINE void accept(const AuctionArguments& args, Round round) {
     sums[kOffered] = fmaf(affinity, u, sums[kOffered]);
     if (kGrad) pair.pull(affinity * u * pair.inverse_distance(), sums + kPull);
   };
-  const auto finish = [&](uint32_t cloud, uint32_t l, const float* sums) {
+  const auto finish = [&](uint32_t cloud, uint32_t l, const float* sums, float capacity) {
     const Members sinks(party, cloud);
-    const float capacity = sinks.stock[l], offered = __fmul_rn(capacity, sums[kOffered]);
+    const float offered = __fmul_rn(capacity, sums[kOffered]);
     const float v = capacity * at_most_one(capacity / (offered + kTiny));
     if (kGrad) add_grad(party, cloud, l, v, sums + kPull);
     sinks.stock[l] = at_least_zero(capacity - offered);
@@ -113,35 +117,39 @@ OPS_INLINE void accept(const AuctionArguments& args, Round round) {
 }
 
 // This round's affinity is the fourth power of the next round's, so one exponential serves both.
-template <Division kDivision, bool kGrad>
+template <Division kDivision, Extras kExtras>
 OPS_INLINE void settle(const AuctionArguments& args, Round round) {
+  constexpr bool kGrad = kExtras == kWithGrad;
   enum { kReach, kTaken, kCost, kPull };
   const Party& party = args.parties[kSources];
   const float next_decay = round.decay / 4;
   const auto add_all = [&](const Pair& pair, const Other& sink, float* sums) {
     const float v = sink.point.weight;
     const float next = pair.affinity(next_decay), root = next * next, affinity = root * root;
-    const float weight = affinity * (v * pair.inverse_distance());
     sums[kReach] = fmaf(next, sink.stock, sums[kReach]);
     sums[kTaken] = fmaf(affinity, v, sums[kTaken]);
+    if (kExtras == kNoExtras) return;
+    const float weight = affinity * (v * pair.inverse_distance());
     sums[kCost] = fmaf(weight, pair.squared, sums[kCost]);
     if (kGrad) pair.pull(weight, sums + kPull);
   };
   const auto add_reach = [&](const Pair& pair, const Other& sink, float* sums) {
     sums[kReach] = fmaf(pair.affinity(next_decay), sink.stock, sums[kReach]);
   };
-  const auto finish = [&](uint32_t cloud, uint32_t k, const float* sums) {
+  const auto finish = [&](uint32_t cloud, uint32_t k, const float* sums, float stock) {
     const Members sources(party, cloud);
     float& cost = args.costs[uint64_t(cloud) * party.slots + k];
     const float u = sources.points[k].weight;
-    const float supply = at_least_zero(fmaf(-u, sums[kTaken], sources.stock[k]));
-    cost = fmaf(u, sums[kCost], cost);
+    const float supply = at_least_zero(fmaf(-u, sums[kTaken], stock));
+    // Only this thread adds to it, but an atomic addition doesn't wait for the old value.
+    if (kExtras != kNoExtras && kDivision == kByBlock) atomic_add(&cost, u * sums[kCost]);
+    if (kExtras != kNoExtras && kDivision != kByBlock) cost = fmaf(u, sums[kCost], cost);
     if (kGrad) add_grad(party, cloud, k, u, sums + kPull);
     sources.stock[k] = supply;
     set_weight(party, round.number + 1, cloud, k, supply / (kTiny + sums[kReach]));
   };
-  sum_pairs<kDivision, kSources, kPull + 3 * kGrad>(args, finish, within(round.decay, add_all),
-                                                    within(next_decay, add_reach));
+  sum_pairs<kDivision, kSources, kExtras == kNoExtras ? kCost : kPull + 3 * kGrad>(
+      args, finish, within(round.decay, add_all), within(next_decay, add_reach));
 }
 
 // The block adds up one cloud's costs.
@@ -177,8 +185,18 @@ OPS_KERNEL __launch_bounds__(kMaxSortThreads, 1) auction_whole(AuctionArguments 
   offer<kWhole>(args, args.round);
 #pragma unroll 1
   for (Round round = args.round; round.number < kAuctionRounds; ++round.number, round.decay /= 4) {
-    args.parties[kSinks].grad.data ? accept<kWhole, true>(args, round) : accept<kWhole, false>(args, round);
-    args.parties[kSources].grad.data ? settle<kWhole, true>(args, round) : settle<kWhole, false>(args, round);
+    if (args.parties[kSinks].grad.data) {
+      accept<kWhole, kWithGrad>(args, round);
+    } else {
+      accept<kWhole, kNoExtras>(args, round);
+    }
+    if (args.parties[kSources].grad.data) {
+      settle<kWhole, kWithGrad>(args, round);
+    } else if (args.totals.data) {
+      settle<kWhole, kWithCost>(args, round);
+    } else {
+      settle<kWhole, kNoExtras>(args, round);
+    }
   }
   __syncthreads();
   if (args.totals.data) add_up(costs, sources, args.totals);
@@ -188,18 +206,19 @@ OPS_KERNEL __launch_bounds__(kMaxSortThreads) add_costs(const SumArguments args)
   add_up(args.costs + blockIdx.x * args.stride, args.count, args.totals);
 }
 
-#define OPS_STEP(name, step, grad)                                                                     \
+#define OPS_STEP(name, step, extras)                                                                   \
   OPS_KERNEL __launch_bounds__(kAuctionWarps* kWarpSize) auction_##name(const AuctionArguments args) { \
-    step<kByWarp, grad>(args, args.round);                                                             \
+    step<kByWarp, extras>(args, args.round);                                                           \
   }                                                                                                    \
   OPS_KERNEL __launch_bounds__(kMostParts* kWarpSize, 2)                                               \
       auction_##name##_split(const AuctionArguments args) {                                            \
-    step<kByBlock, grad>(args, args.round);                                                            \
+    step<kByBlock, extras>(args, args.round);                                                          \
   }
-OPS_STEP(first_offers, offer, false)
-OPS_STEP(accept, accept, false)
-OPS_STEP(accept_grad, accept, true)
-OPS_STEP(settle, settle, false)
-OPS_STEP(settle_grad, settle, true)
+OPS_STEP(first_offers, offer, kNoExtras)
+OPS_STEP(accept, accept, kNoExtras)
+OPS_STEP(accept_grad, accept, kWithGrad)
+OPS_STEP(settle, settle, kNoExtras)
+OPS_STEP(settle_cost, settle, kWithCost)
+OPS_STEP(settle_grad, settle, kWithGrad)
 
 }  // namespace ops

@@ -70,18 +70,24 @@ void auction(Gpu& gpu, const Party& sources, const Party& sinks, const std::opti
   const Sweep by_sink = arrange(gpu, kSinks, args.parties[kSinks], n, space);
   const int64_t slots = args.parties[kSources].slots;
   args.costs = space.take<float>(batch * slots);
-  // With fewer pairs for each multiprocessor, a round takes less time than dropping the full sinks.
-  constexpr double kFewPairs = 1 << 16;
-  const bool drops = 1.0 * batch * n * m > kFewPairs * gpu.multiprocessors();
+  // Dropping the full sinks pays once each multiprocessor has had about this many pairs since the last time.
+  constexpr double kPairsBetweenDrops = 1 << 16;
+  const double rounds_between_drops = kPairsBetweenDrops * gpu.multiprocessors() / (1.0 * batch * n * m);
 
   const auto sweep = [&](std::string kernel, const Sweep& how) { run(kernel + how.suffix, how.shape); };
   run("auction_open", {{batch, 2}, sort_threads(std::max(n, m))});
   sweep("auction_first_offers", by_source);
-  for (int round = 0; round < kAuctionRounds; ++round) {
+  for (int round = 0, last_drop = 0; round < kAuctionRounds; ++round) {
     args.round = {round, decay_in(round)};
-    if (round > 0 && drops) run("auction_drop_full", {batch, sort_threads(m)});
+    if (round - last_drop >= rounds_between_drops) {
+      run("auction_drop_full", {batch, sort_threads(m)});
+      last_drop = round;
+    }
     sweep(sinks.grad.data ? "auction_accept_grad" : "auction_accept", by_sink);
-    sweep(sources.grad.data ? "auction_settle_grad" : "auction_settle", by_source);
+    sweep(sources.grad.data ? "auction_settle_grad"
+          : totals.data     ? "auction_settle_cost"
+                            : "auction_settle",
+          by_source);
   }
   if (totals.data) add_costs(gpu, {args.costs, n, slots, totals});
 }

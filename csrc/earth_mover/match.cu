@@ -35,8 +35,9 @@ OPS_KERNEL __launch_bounds__(kMatchThreads) expand_match(const ExpandArguments a
           sinks[threadIdx.x].v[round] = args.v(cloud, round, l);
       }
       __syncthreads();
-#pragma unroll 1
-      for (int row = 0; row < rows && k < n; ++row) {
+      char* entry = &args.match(cloud, first, k);
+#pragma unroll 4
+      for (int row = 0; row < (k < n ? rows : 0); ++row, entry += args.match.stride[1]) {
         const Sink sink = sinks[row];
         const Pair pair(source, sink.point);
         float mass = 0, affinity = 0;
@@ -46,7 +47,7 @@ OPS_KERNEL __launch_bounds__(kMatchThreads) expand_match(const ExpandArguments a
               round % 2 ? (affinity * affinity) * (affinity * affinity) : pair.affinity(decay_in(round));
           mass += affinity * u[round] * sink.v[round];
         }
-        write(mass, args.match, cloud, first + row, k);
+        store(entry, args.match.format, mass);
       }
     }
   }
@@ -90,7 +91,7 @@ OPS_KERNEL __launch_bounds__(kMatchThreads, 4) price_float32(PriceArguments args
 template <bool kLanesAlongOwn>
 OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
   constexpr int kPoints = pulled_per_block(kLanesAlongOwn), kParts = kMatchThreads / kPoints;
-  constexpr int kInFlight = 32, kTile = kInFlight * kParts;
+  constexpr int kInFlight = 32, kAtOnce = 8, kTile = kInFlight * kParts;
   __shared__ float4 others[kTile];
   __shared__ float shares[3][kMatchThreads];
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize;
@@ -103,21 +104,25 @@ OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
     const float3 own = point_at(args.own[cloud], inside ? index : 0);
     for (int64_t start = 0; start < args.other.size[1]; start += kTile) {
       const int count = min(args.other.size[1] - start, int64_t(kTile)), left = inside ? count - part : 0;
+      const auto past_end = [&](int i) { return i % kAtOnce == 0 && i * kParts >= count; };
       const char* mass = &args.match(cloud, index, start + part);
       float masses[kInFlight];
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i, mass += kParts * args.match.stride[2]) {
+        if (past_end(i)) break;
         masses[i] = load(mass, args.match.format, i * kParts < left);
       }
       __syncthreads();
 #pragma unroll
       for (int first = 0; first < kTile; first += kMatchThreads) {
+        if (first >= count) break;
         const float3 other = point_at(args.other[cloud], start + min(first + int(threadIdx.x), count - 1));
         others[first + threadIdx.x] = make_float4(other.x, other.y, other.z, 0);
       }
       __syncthreads();
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
+        if (past_end(i)) break;
         const float4 other = others[i * kParts + part];
         const Pair pair(own, other);
         pair.pull(masses[i] * pair.inverse_distance(), sums);
@@ -128,7 +133,7 @@ OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
     __syncthreads();
     if (inside && part < 3) {
       float total = 0;
-#pragma unroll 1
+#pragma unroll
       for (int each = 0; each < kParts; ++each) total += shares[part][each * kPoints + point];
       write(total, args.grad, cloud, index, part);
     }

@@ -121,23 +121,29 @@ OPS_INLINE void sweep(const AuctionArguments& args, Finish finish, Terms... term
                                              : 1,
                  shift = __ffs(parts) - 1;
   const uint32_t block_first = block * (kSplit ? 1 : kAuctionWarps >> shift) * kOwnersPerWarp;
-  if (block_first >= owner_count) return;
+  if (!kSplit && block_first >= owner_count) return;
   const uint32_t lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, part = warp & (parts - 1);
   const uint32_t warp_first = block_first + (warp >> shift) * kOwnersPerWarp;
   const uint32_t first = warp_first + lane / kLanes * kOwnersPerTeam, owner = first + lane % kLanes;
   // Owners past the last one are filling, which covers a whole block of sinks but only a warp of sources.
-  if (kOwners == kSources && __all_sync(kFullWarp, warp_first >= owner_count)) return;
+  if (!kSplit && kOwners == kSources && __all_sync(kFullWarp, warp_first >= owner_count)) return;
 
+  // Latency bounds a split sweep, so it asks for all of these before it needs any, the counts included.
+  const Box first_box = others.boxes[min(part + lane * parts, args.parties[1 - kOwners].chunks - 1)];
+  const float stock = kSplit ? own.stock[first + lane % kOwnersPerTeam] : 0;
   const Box around = warp_box(box_of(own.points[warp_first + lane % kOwnersPerWarp]), kOwnersPerWarp);
   float3 owners[kOwnersPerTeam];
 #pragma unroll
   for (int i = 0; i < kOwnersPerTeam; ++i) owners[i] = position_of(own.points[first + i]);
 
   float sums[kOwnersPerTeam][kSums] = {};
-  const uint32_t chunks = (count + kLanes - 1) / kLanes;
+  const uint32_t chunks = !kSplit || block_first < owner_count ? (count + kLanes - 1) / kLanes : 0;
+  float gap = kSplit ? squared_gap(around, first_box) : 0;
   for (uint32_t base = part; base < chunks; base += kWarpSize * parts) {
-    const Box box = others.boxes[min(base + lane * parts, chunks - 1)];
-    const float gap = squared_gap(around, box);
+    if (!kSplit || base != part) {
+      const Box box = others.boxes[min(base + lane * parts, chunks - 1)];
+      gap = squared_gap(around, box);
+    }
     uint32_t left = __ballot_sync(kFullWarp, base + lane * parts < chunks);
     const auto claim = [&](float decay) {
       const uint32_t in_range = left & __ballot_sync(kFullWarp, decay * gap > kNegligibleExponent);
@@ -160,12 +166,16 @@ OPS_INLINE void sweep(const AuctionArguments& args, Finish finish, Terms... term
     __shared__ float shares[kSplit ? kMostParts : kAuctionWarps][kSums][kOwnersPerWarp];
     for (int sum = 0; holds_total && sum < kSums; ++sum) shares[warp][sum][owner - warp_first] = totals[sum];
     __syncthreads();
-#pragma unroll 1
-    for (uint32_t each = 1; part == 0 && holds_total && each < parts; ++each) {
-      for (int sum = 0; sum < kSums; ++sum) totals[sum] += shares[warp + each][sum][owner - warp_first];
+    if (part == 0 && holds_total) {
+#pragma unroll(kSplit ? 5 : 1)
+      for (uint32_t each = 1; each < parts; ++each) {
+        for (int sum = 0; sum < kSums; ++sum) totals[sum] += shares[warp + each][sum][owner - warp_first];
+      }
     }
   }
-  if (part == 0 && holds_total && owner < owner_count) finish(cloud, owner, totals);
+  if (part == 0 && holds_total && owner < owner_count) {
+    finish(cloud, owner, totals, kSplit ? stock : own.stock[owner]);
+  }
 }
 
 // The same sums by one block, over every pair of a small cloud. The first term must cover the others. A team
@@ -194,7 +204,7 @@ OPS_INLINE void sweep_whole(const AuctionArguments& args, Finish finish, Add add
 #pragma unroll
       for (float& sum : sums) sum += __shfl_xor_sync(kFullWarp, sum, distance);
     }
-    if (lane == 0 && owner < owners) finish(blockIdx.x, owner, sums);
+    if (lane == 0 && owner < owners) finish(blockIdx.x, owner, sums, own.stock[owner]);
   }
 }
 

@@ -19,7 +19,10 @@ constexpr int kNoTap = 255;
 // A thread takes a few rows of one column: of windows forward, and of pixels backward. It takes one channel,
 // or a pack of 16 bytes of them.
 constexpr int kPackBytes = 16;
-OPS_INLINE constexpr int window_rows(int channels) { return channels > 1 ? 2 : 4; }
+OPS_INLINE constexpr int window_rows(int channels, int unrolled_kernel) {
+  if (unrolled_kernel == 2) return channels > 1 ? 1 : 6;
+  return channels > 1 ? 2 : 4;
+}
 OPS_INLINE constexpr int pixel_rows(int channels) { return channels > 1 ? 4 : 8; }
 
 // Threads count through these, the first fastest. The channels are `inner` if they are last in memory, and

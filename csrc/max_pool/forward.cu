@@ -39,6 +39,11 @@ struct Best {
 
   OPS_INLINE bool found(int c) const { return value[c] > widen(lowest(T())); }
 
+  template <bool kAside>
+  OPS_INLINE void store(T* address) const {
+    store_narrowed<kAside>(address, value);
+  }
+
   OPS_INLINE void store_taps(uint8_t* address) const {
     Pack<uint8_t, kChannels> taps;
 #pragma unroll
@@ -47,9 +52,48 @@ struct Best {
   }
 };
 
+#if __CUDA_ARCH__ >= 800
+OPS_INLINE uint32_t max_of_pairs(Half, uint32_t a, uint32_t b) {
+  asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+OPS_INLINE uint32_t max_of_pairs(BFloat16, uint32_t a, uint32_t b) {
+  asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+// The maximum alone needs no widening, and one instruction serves two channels of 16 bits.
+template <typename T, int kChannels>
+struct BestOfPairs {
+  using Channels = Pack<T, kChannels>;
+  Channels best = Channels::load(nullptr, false, lowest(T()));
+
+  OPS_INLINE void offer(const Channels& other) {
+    const auto larger = [](uint32_t a, uint32_t b) { return max_of_pairs(T(), a, b); };
+    const auto a = best.word, b = other.word;
+    best.word = {larger(a.x, b.x), larger(a.y, b.y), larger(a.z, b.z), larger(a.w, b.w)};
+  }
+
+  template <bool kOnce = false>
+  OPS_INLINE void offer(const T* pixel, bool inside, uint32_t) {
+    offer(Channels::template load<kOnce>(pixel, inside, lowest(T())));
+  }
+
+  OPS_INLINE void offer(const BestOfPairs& row, uint32_t) { offer(row.best); }
+
+  template <bool kAside>
+  OPS_INLINE void store(T* address) const {
+    best.template store<kAside>(address);
+  }
+};
+
+template <typename T>
+struct Best<T, kPacked<Half>, false> : BestOfPairs<T, kPacked<Half>> {};
+#endif
+
 template <typename T, int kChannels, int kKernel, int kStride, bool kWhere, bool kEvicts = false>
 OPS_INLINE void pool(const PoolArguments<T>& args) {
-  constexpr int kRows = window_rows(kChannels);
+  constexpr int kRows = window_rows(kChannels, kKernel);
   using Maximum = Best<T, kChannels, kWhere>;
   const auto& input = args.input;
   const Place<kChannels, (kKernel > 0)> at(args.grid);
@@ -102,14 +146,16 @@ OPS_INLINE void pool(const PoolArguments<T>& args) {
 #pragma unroll
   for (int i = 0; i < kRows; ++i, offset += at.down(args.output)) {
     if (at.strip * kRows + i >= Index(args.output.size[2])) break;
-    store_narrowed(args.output.data + offset, best[i].value);
-    if (kWhere && args.taps) best[i].store_taps(args.taps + offset);
-    if (!kWhere || !args.indices) continue;
-    const uint32_t corner = (top + i * step) * width + left, gap = uint32_t(width) - pitch;
+    best[i].template store<kStride == 2 && !kWhere && !kEvicts>(args.output.data + offset);
+    if constexpr (kWhere) {
+      if (args.taps) best[i].store_taps(args.taps + offset);
+      if (!args.indices) continue;
+      const uint32_t corner = (top + i * step) * width + left, gap = uint32_t(width) - pitch;
 #pragma unroll
-    for (int c = 0; c < kChannels; ++c) {
-      const uint32_t place = best[i].place[c];
-      args.indices[offset + c] = best[i].found(c) ? corner + place + place / pitch * gap : ~0u;
+      for (int c = 0; c < kChannels; ++c) {
+        const uint32_t place = best[i].place[c];
+        args.indices[offset + c] = best[i].found(c) ? corner + place + place / pitch * gap : ~0u;
+      }
     }
   }
 }

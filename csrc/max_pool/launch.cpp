@@ -11,13 +11,16 @@ OPS_MODULE(max_pool_backward);
 struct Geometry : std::array<int, 6> {
   PoolAxis axis(int which) const { return {at(which), at(2 + which), at(4 + which)}; }
 
-  // As OPS_FOR_EACH_GEOMETRY has it.
-  std::string name() const {
+  // The kernel's size if OPS_FOR_EACH_GEOMETRY has it, and otherwise 0.
+  int unrolled() const {
     const int kernel = at(0), stride = at(2);
-    if (kernel != at(1) || stride != at(3)) return "any";
-    const bool unrolled =
+    const bool listed =
         stride == 1 ? kernel == 3 || kernel == 5 : stride == 2 && (kernel == 2 || kernel == 3);
-    return unrolled ? "k" + std::to_string(kernel) + "s" + std::to_string(stride) : "any";
+    return listed && kernel == at(1) && stride == at(3) ? kernel : 0;
+  }
+
+  std::string name() const {
+    return unrolled() ? "k" + std::to_string(at(0)) + "s" + std::to_string(at(2)) : "any";
   }
 };
 
@@ -101,8 +104,9 @@ void max_pool2d(Gpu& gpu, Tensor any_input, std::array<int, 6> numbers, Tensor a
     }
     const bool packed = has_packed_channels(input, kPacked<T>) && has_packed_channels(output, kPacked<T>);
     const int channels = packed ? kPacked<T> : 1;
-    const PoolGrid grid = grid_of(output, ceil_div(output.size[2], window_rows(channels)), channels);
     const bool unrolled = suits_unrolling(input, packed) && suits_unrolling(output, packed);
+    const int rows = window_rows(channels, unrolled ? geometry.unrolled() : 0);
+    const PoolGrid grid = grid_of(output, ceil_div(output.size[2], rows), channels);
     const std::string name = (packed ? "pool_packed_" : "pool_") + (unrolled ? geometry.name() : "any");
     run(gpu, {max_pool_forward, name + "_" + dtype}, grid.count,
         PoolArguments<T>{grid, geometry.axis(0), geometry.axis(1), input, output, or_absent(indices).data,

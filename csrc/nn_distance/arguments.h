@@ -48,6 +48,8 @@ struct NearestArguments {
   NearestSide sides[2];
 };
 
+constexpr int kMostPointsInOneLaunch = 512;
+
 struct NearestGradSide {
   Floats<3> points;
   View<const int32_t, 2> index;

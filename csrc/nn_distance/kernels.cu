@@ -140,11 +140,11 @@ OPS_KERNEL __launch_bounds__(kMaxSearchThreads, 4) nearest_search(const NearestA
 // A thread per query. The first pass sets each point's gradient from its own pair, and the second adds that
 // pair's to the target. Atomics bound it, so a warp whose queries all have one target adds their sum.
 template <bool kToTarget>
-OPS_INLINE void pass_gradient(const NearestGradArguments& args) {
-  const NearestGradSide &side = args.sides[blockIdx.y], &other = args.sides[1 - blockIdx.y];
-  const int64_t queries = side.points.size[1], count = side.index.numel();
+OPS_INLINE void pass_gradient(const NearestGradArguments& args, int which, int64_t first, int64_t count) {
+  const NearestGradSide &side = args.sides[which], &other = args.sides[1 - which];
+  const int64_t queries = side.points.size[1];
   const int lane = threadIdx.x % kWarpSize;
-  for (int64_t i = grid_thread(); i - lane < count; i += grid_threads()) {
+  for (int64_t i = first; i - lane < count; i += grid_threads()) {
     const int64_t cloud = min(i, count - 1) / queries, k = min(i, count - 1) % queries,
                   l = side.index(cloud, k);
     const bool paired = i < count && side.grad_distance.data && l >= 0 && l < other.points.size[1];
@@ -168,7 +168,20 @@ OPS_INLINE void pass_gradient(const NearestGradArguments& args) {
   }
 }
 
-OPS_KERNEL nearest_grad_of_queries(const NearestGradArguments args) { pass_gradient<false>(args); }
-OPS_KERNEL nearest_grad_of_targets(const NearestGradArguments args) { pass_gradient<true>(args); }
+OPS_KERNEL nearest_grad_of_queries(const NearestGradArguments args) {
+  pass_gradient<false>(args, blockIdx.y, grid_thread(), args.sides[blockIdx.y].index.numel());
+}
+OPS_KERNEL nearest_grad_of_targets(const NearestGradArguments args) {
+  pass_gradient<true>(args, blockIdx.y, grid_thread(), args.sides[blockIdx.y].index.numel());
+}
+
+// Both passes, with a block per pair of small clouds and a row of threads per side.
+OPS_KERNEL __launch_bounds__(2 * kMostPointsInOneLaunch)
+    nearest_grad_of_both(const NearestGradArguments args) {
+  const int64_t queries = args.sides[threadIdx.y].points.size[1], start = blockIdx.x * queries;
+  pass_gradient<false>(args, threadIdx.y, start + threadIdx.x, start + queries);
+  __syncthreads();
+  pass_gradient<true>(args, threadIdx.y, start + threadIdx.x, start + queries);
+}
 
 }  // namespace ops

@@ -82,6 +82,11 @@ void nn_distance_backward(Gpu& gpu, Cloud a, Cloud b, View<const int32_t, 2> idx
                           std::optional<Floats<2>> grad_dist2, View<float, 3> grad_a, View<float, 3> grad_b) {
   const NearestGradArguments args{
       {{a, idx1, or_absent(grad_dist1), grad_a}, {b, idx2, or_absent(grad_dist2), grad_b}}};
+  const int64_t batch = a.size[0], most = std::max(a.size[1], b.size[1]);
+  if (most <= kMostPointsInOneLaunch && batch <= gpu.multiprocessors()) {
+    const Extent block(ceil_div(most, kWarpSize) * kWarpSize, 2);
+    return gpu.launch({nn_distance_kernels, "nearest_grad_of_both"}, {batch, block}, args);
+  }
   Launch shape = one_thread_each(std::max(idx1.numel(), idx2.numel()));
   shape.grid.y = 2;
   gpu.launch({nn_distance_kernels, "nearest_grad_of_queries"}, shape, args);

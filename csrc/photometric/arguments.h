@@ -1,6 +1,5 @@
 #pragma once
 
-#include "device/divisor.h"
 #include "device/types.h"
 
 namespace ops {
@@ -41,11 +40,10 @@ struct ScoreGradArguments {
 
 constexpr int kColours = 3, kQuad = 4;
 
+// The grid is (quads of an image, image).
 template <typename T>
 struct QuadArguments {
-  int64_t count;  // of threads
-  Divisor per_plane;
-  bool interleaved;
+  uint32_t pixels;  // of an image
   float weight;
   const T *x, *y;
   T* score;  // or its gradient

@@ -128,9 +128,11 @@ OPS_KERNEL __launch_bounds__(kStripThreads) distance_grad(const ScoreGradArgumen
   strip.store(strip.column(args.grad_x, strip.channel), grad);
 }
 
-#define OPS_KERNELS(T, dtype)                                                            \
-  OPS_KERNEL quad_distance_##dtype(const QuadArguments<T> args) { quad_distance(args); } \
-  OPS_KERNEL quad_distance_grad_##dtype(const QuadArguments<T> args) { quad_distance_grad(args); }
+#define OPS_QUAD_KERNELS(name, T, dtype)                                                  \
+  OPS_KERNEL name##_planar_##dtype(const QuadArguments<T> args) { name<T, false>(args); } \
+  OPS_KERNEL name##_interleaved_##dtype(const QuadArguments<T> args) { name<T, true>(args); }
+#define OPS_KERNELS(T, dtype) \
+  OPS_QUAD_KERNELS(quad_distance, T, dtype) OPS_QUAD_KERNELS(quad_distance_grad, T, dtype)
 OPS_FOR_EACH_FLOAT(OPS_KERNELS)
 
 }  // namespace ops

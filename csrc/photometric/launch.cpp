@@ -38,15 +38,15 @@ bool launch_quads(Gpu& gpu, const std::string& kernel, DType dtype, float weight
   for (const Image* each : {&x, &y, &score, &grad_x}) {
     if (each->format != x.format || !has_quads(*each, interleaved)) return false;
   }
-  if (x.size[1] != kColours || score.size[1] != 1) return false;
+  const int64_t batch = x.size[0], pixels = x.size[2] * x.size[3];
+  if (x.size[1] != kColours || score.size[1] != 1 || batch > kMaxGridYZ || pixels > kInt32Max) return false;
   dispatch_float(dtype, [&](auto zero) {
     using T = decltype(zero);
-    constexpr int kThreads = 256;
+    constexpr int kThreads = 512 / sizeof(T);
     const auto data = [](const Image& image) { return reinterpret_cast<T*>(image.data); };
-    const int64_t count = score.numel() / kQuad, per_plane = x.size[2] * x.size[3] / kQuad;
-    gpu.launch(
-        {photometric_kernels, kernel + name_of(dtype)}, {ceil_div(count, kThreads), kThreads},
-        QuadArguments<T>{count, per_plane, interleaved, weight, data(x), data(y), data(score), data(grad_x)});
+    gpu.launch({photometric_kernels, kernel + (interleaved ? "interleaved_" : "planar_") + name_of(dtype)},
+               {{ceil_div(pixels / kQuad, kThreads), batch}, kThreads},
+               QuadArguments<T>{uint32_t(pixels), weight, data(x), data(y), data(score), data(grad_x)});
   });
   return true;
 }

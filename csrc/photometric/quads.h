@@ -9,19 +9,20 @@ namespace ops {
 
 OPS_INLINE float sign(float value) { return float(value > 0) - float(value < 0); }
 
-template <typename T>
+// With kOnce, x leaves the cache first: a training step compares each target with many predictions.
+template <typename T, bool kInterleaved, bool kOnce = false>
 struct Quads {
-  int64_t first, step;
+  int64_t pixel, first, step;
   float differences[kColours][kQuad];
 
-  OPS_INLINE explicit Quads(const QuadArguments<T>& args) {
-    const int64_t image = args.per_plane.quotient(grid_thread()), plane = args.per_plane.value;
-    first = kQuad *
-            (args.interleaved ? kColours * grid_thread() : grid_thread() + (kColours - 1) * image * plane);
-    step = kQuad * (args.interleaved ? 1 : plane);
+  OPS_INLINE Quads(const QuadArguments<T>& args, uint32_t thread) {
+    const int64_t start = int64_t(blockIdx.y) * args.pixels;
+    pixel = start + kQuad * thread;
+    first = kInterleaved ? kColours * pixel : pixel + (kColours - 1) * start;
+    step = kInterleaved ? kQuad : args.pixels;
 #pragma unroll
     for (int quad = 0; quad < kColours; ++quad) {
-      const auto x = Pack<T, kQuad>::load(args.x + first + quad * step);
+      const auto x = Pack<T, kQuad>::template load<kOnce>(args.x + first + quad * step);
       const auto y = Pack<T, kQuad>::load(args.y + first + quad * step);
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) differences[quad][i] = widen(x.at[i]) - widen(y.at[i]);
@@ -29,33 +30,34 @@ struct Quads {
   }
 };
 
-template <typename T>
+template <typename T, bool kInterleaved>
 OPS_INLINE void quad_distance(const QuadArguments<T>& args) {
-  if (grid_thread() >= args.count) return;
-  const Quads<T> quads(args);
+  const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
+  if (kQuad * thread >= args.pixels) return;
+  const Quads<T, kInterleaved, true> quads(args, thread);
   float totals[kQuad] = {};
 #pragma unroll
   for (int place = 0; place < kColours * kQuad; ++place) {
     const int pixel = place / kColours;
     const float planar = quads.differences[place % kColours][pixel];
     totals[pixel] +=
-        args.weight * fabsf(args.interleaved ? quads.differences[place / kQuad][place % kQuad] : planar);
+        args.weight * fabsf(kInterleaved ? quads.differences[place / kQuad][place % kQuad] : planar);
   }
-  store_narrowed(args.score + kQuad * grid_thread(), totals);
+  store_narrowed(args.score + quads.pixel, totals);
 }
 
-template <typename T>
+template <typename T, bool kInterleaved>
 OPS_INLINE void quad_distance_grad(const QuadArguments<T>& args) {
-  if (grid_thread() >= args.count) return;
-  const auto grads = Pack<T, kQuad>::load(args.score + kQuad * grid_thread());
-  const Quads<T> quads(args);
+  const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
+  if (kQuad * thread >= args.pixels) return;
+  const Quads<T, kInterleaved> quads(args, thread);
+  const auto grads = Pack<T, kQuad>::load(args.score + quads.pixel);
 #pragma unroll
   for (int quad = 0; quad < kColours; ++quad) {
     float values[kQuad];
 #pragma unroll
     for (int i = 0; i < kQuad; ++i) {
-      const float grad =
-          args.interleaved ? widen(grads.at[(quad * kQuad + i) / kColours]) : widen(grads.at[i]);
+      const float grad = kInterleaved ? widen(grads.at[(quad * kQuad + i) / kColours]) : widen(grads.at[i]);
       values[i] = args.weight * grad * sign(quads.differences[quad][i]);
     }
     store_narrowed(args.grad_x + quads.first + quad * quads.step, values);

@@ -57,13 +57,14 @@ struct BackprojectArguments {
   TileSums sums;
 };
 
-// For contiguous float32 depth whose rows divide into aligned quads. The grid is (quads of an image, image).
+// For contiguous float32 depth whose rows divide into aligned quads, and dense matrices. The grid is (quads
+// of an image, image).
 constexpr int kQuadThreads = 128;
 
 struct BackprojectQuadArguments {
   const float *depth, *inv_K;
   float* points;
-  int matrix_strides[3];
+  int matrix_stride;
   int quads;  // of an image
   Divisor across;
 };

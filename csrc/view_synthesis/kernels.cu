@@ -20,29 +20,34 @@ OPS_TILE_KERNELS(warp, WarpArguments, args.source, args.depth, args.warped)
 OPS_TILE_KERNELS(warp_grad, WarpArguments, args.source, args.depth, args.grad_warped, args.grad_depth)
 
 // A thread per quad. There is so little to do that preparing a tile would take a third of the time.
-OPS_KERNEL __launch_bounds__(kQuadThreads) backproject_quads(const BackprojectQuadArguments args) {
+template <bool kByColumns>
+OPS_INLINE void backproject_quads(const BackprojectQuadArguments& args) {
   const int quad = blockIdx.x * kQuadThreads + threadIdx.x;
   if (quad >= args.quads) return;
   const int64_t first = int64_t(blockIdx.y) * args.quads;
   const float4 depth = __ldg(reinterpret_cast<const float4*>(args.depth) + first + quad);
-  const float* const inv_K = args.inv_K + int64_t(blockIdx.y) * args.matrix_strides[0];
-  Matrix matrix;
-#pragma unroll
-  for (int i = 0; i < 3; ++i) {
-    const auto entry = [&](int j) {
-      return __ldg(inv_K + (i * args.matrix_strides[1] + j * args.matrix_strides[2]));
-    };
-    matrix.row[i] = {entry(0), entry(1), entry(2), 0};
-  }
+  const auto* const lines =
+      reinterpret_cast<const float4*>(args.inv_K + int64_t(blockIdx.y) * args.matrix_stride);
+  const float4 p = __ldg(lines), q = __ldg(lines + 1), r = __ldg(lines + 2);
+  const Matrix matrix =
+      kByColumns ? Matrix{{{p.x, q.x, r.x}, {p.y, q.y, r.y}, {p.z, q.z, r.z}}} : Matrix{{p, q, r}};
+  float4* const points = reinterpret_cast<float4*>(args.points) + 4 * first + quad;
+  points[3 * args.quads] = {1, 1, 1, 1};
   int y = quad;
   const float x = 4 * args.across.peel_short(y);
   const float3 a = ray_of(matrix, x, y), b = ray_of(matrix, x + 1, y), c = ray_of(matrix, x + 2, y),
                d = ray_of(matrix, x + 3, y);
-  float4* const points = reinterpret_cast<float4*>(args.points) + 4 * first + quad;
   points[0] = {depth.x * a.x, depth.y * b.x, depth.z * c.x, depth.w * d.x};
   points[args.quads] = {depth.x * a.y, depth.y * b.y, depth.z * c.y, depth.w * d.y};
   points[2 * args.quads] = {depth.x * a.z, depth.y * b.z, depth.z * c.z, depth.w * d.z};
-  points[3 * args.quads] = {1, 1, 1, 1};
+}
+
+OPS_KERNEL __launch_bounds__(kQuadThreads) backproject_quads_by_rows(const BackprojectQuadArguments args) {
+  backproject_quads<false>(args);
+}
+// As torch.inverse lays a matrix out.
+OPS_KERNEL __launch_bounds__(kQuadThreads) backproject_quads_by_columns(const BackprojectQuadArguments args) {
+  backproject_quads<true>(args);
 }
 
 OPS_KERNEL __launch_bounds__(kTileThreads, 4) warp_deep(const WarpArguments args) { warp<4>(args); }

@@ -83,18 +83,16 @@ bool backproject_quads(Gpu& gpu, const View<const float, 4>& depth, const View<c
                        float* points) {
   const auto& [data, size, stride] = inv_K;
   const int64_t pixels = depth.size[2] * depth.size[3];
-  if (!depth.is_contiguous() || depth.size[3] % 4 || reinterpret_cast<uintptr_t>(depth.data) % 16 ||
-      size[0] > kMaxGridYZ || std::max({pixels, stride[0], 2 * (stride[1] + stride[2])}) > kInt32Max) {
+  const bool by_columns = stride[1] == 1 && stride[2] == 4, by_rows = stride[1] == 4 && stride[2] == 1;
+  const uintptr_t addresses = reinterpret_cast<uintptr_t>(depth.data) | reinterpret_cast<uintptr_t>(data);
+  if (!depth.is_contiguous() || !(by_rows || by_columns) || (depth.size[3] | stride[0]) % 4 ||
+      addresses % 16 || size[0] > kMaxGridYZ || std::max(pixels, stride[0]) > kInt32Max) {
     return false;
   }
-  gpu.launch({view_synthesis_kernels, "backproject_quads"},
-             {{ceil_div(pixels / 4, kQuadThreads), size[0]}, kQuadThreads},
-             BackprojectQuadArguments{depth.data,
-                                      data,
-                                      points,
-                                      {int(stride[0]), int(stride[1]), int(stride[2])},
-                                      int(pixels / 4),
-                                      depth.size[3] / 4});
+  gpu.launch(
+      {view_synthesis_kernels, by_rows ? "backproject_quads_by_rows" : "backproject_quads_by_columns"},
+      {{ceil_div(pixels / 4, kQuadThreads), size[0]}, kQuadThreads},
+      BackprojectQuadArguments{depth.data, data, points, int(stride[0]), int(pixels / 4), depth.size[3] / 4});
   return true;
 }
 

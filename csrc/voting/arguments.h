@@ -5,13 +5,22 @@
 
 namespace ops {
 
-// In these two, hypotheses with three components are homogeneous.
+// In these, hypotheses with three components are homogeneous.
 struct HypothesisArguments {
   Floats<3> direct;
   Floats<2> coords;
   View<const int32_t, 3> pairs;
   Divisor keypoints;
   View<float, 3> hypotheses;
+};
+
+// The same for contiguous float32 tensors, which 32 bits can count.
+struct DenseHypothesisArguments {
+  const float *direct, *coords;
+  const int32_t* pairs;
+  int32_t count, pixels;
+  Divisor keypoints;
+  float* hypotheses;
 };
 
 constexpr int kMarkInliersThreads = 128;

@@ -14,9 +14,27 @@ constexpr int64_t kMostSegments = 1024;
 
 Launch exactly(int64_t threads) { return {ceil_div(threads, 128), 128}; }
 
-void generate_hypothesis(Gpu& gpu, Floats<3> direct, Floats<2> coords, View<const int32_t, 3> pairs,
+// Whether a tensor is contiguous, aligned pairs that 32 bits can count.
+template <typename T, int Rank>
+bool has_pairs(const View<T, Rank>& view) {
+  return view.is_contiguous() && view.numel() <= kInt32Max && reinterpret_cast<uintptr_t>(view.data) % 8 == 0;
+}
+
+void generate_hypothesis(Gpu& gpu, Tensor any_direct, Tensor any_coords, View<const int32_t, 3> pairs,
                          View<float, 3> hypotheses) {
-  gpu.launch({voting_kernels, "generate_hypotheses"}, exactly(pairs.size[0] * pairs.size[1]),
+  const Floats<3> direct = any_direct.floats<3>();
+  const Floats<2> coords = any_coords.floats<2>();
+  const int64_t count = pairs.size[0] * pairs.size[1];
+  if (are_float32(direct, coords) && has_pairs(any_direct.view<float, 3>()) &&
+      has_pairs(any_coords.view<float, 2>()) && has_pairs(pairs)) {
+    const char* kernel =
+        hypotheses.size[2] == 3 ? "generate_dense_vanishing_points" : "generate_dense_points";
+    return gpu.launch({voting_kernels, kernel}, one_thread_each(count, 64),
+                      DenseHypothesisArguments{any_direct.view<float, 3>().data,
+                                               any_coords.view<float, 2>().data, pairs.data, int32_t(count),
+                                               int32_t(coords.size[0]), pairs.size[1], hypotheses.data});
+  }
+  gpu.launch({voting_kernels, "generate_hypotheses"}, exactly(count),
              HypothesisArguments{direct, coords, pairs, pairs.size[1], hypotheses});
 }
 

@@ -47,19 +47,65 @@ OPS_KERNEL generate_hypotheses(const HypothesisArguments args) {
   if (homogeneous) out[2] = point.z;
 }
 
-// A byte for each of the rays, which is 1 where it votes for the point.
+// Finding its way through strides and dtypes takes that kernel a fifth of its time.
 template <bool kHomogeneous>
-OPS_INLINE uint32_t votes_for(float4 point, const Ray (&units)[kMarkInliersPixels], float threshold) {
+OPS_INLINE void generate_densely(const DenseHypothesisArguments& args) {
+  const int32_t i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i >= args.count) return;
+  const int2 pair = __ldg(reinterpret_cast<const int2*>(args.pairs) + i);
+  int32_t h = i;
+  const int32_t keypoint = args.keypoints.peel_short(h);
+  const auto ray = [&](int32_t pixel) {
+    const float2 at = __ldg(reinterpret_cast<const float2*>(args.coords) + pixel);
+    const float2 along = __ldg(reinterpret_cast<const float2*>(args.direct) +
+                               (pixel * int32_t(args.keypoints.value) + keypoint));
+    return Ray{at.x, at.y, along.x, along.y};
+  };
+  const bool listed = max(uint32_t(pair.x), uint32_t(pair.y)) < uint32_t(args.pixels);
+  if constexpr (kHomogeneous) {
+    reinterpret_cast<float3*>(args.hypotheses)[i] =
+        listed ? vanishing_point(ray(pair.x), ray(pair.y)) : float3{};
+  } else {
+    reinterpret_cast<float2*>(args.hypotheses)[i] =
+        listed ? intersection(ray(pair.x), ray(pair.y)) : float2{};
+  }
+}
+
+OPS_KERNEL generate_dense_points(const DenseHypothesisArguments args) { generate_densely<false>(args); }
+OPS_KERNEL generate_dense_vanishing_points(const DenseHypothesisArguments args) {
+  generate_densely<true>(args);
+}
+
+template <bool kHomogeneous>
+OPS_INLINE bool votes_for(float4 point, const Ray& unit, float threshold) {
+  const float wx = point.x - point.z * unit.x, wy = point.y - point.z * unit.y;
+  // With both products non-negative, the cosine is its own absolute value.
+  const bool ahead = !kHomogeneous | ((wx * unit.dx >= 0) & (wy * unit.dy >= 0));
+  return ahead & points_along(unit, wx, wy, threshold);
+}
+
+// A byte for each of the rays, which is 1 where it votes for the point.
+OPS_INLINE uint32_t word_of_votes(float4 point, const Ray (&units)[kMarkInliersPixels], float threshold) {
   uint32_t votes = 0;
 #pragma unroll
   for (int i = 0; i < kMarkInliersPixels; ++i) {
-    const Ray& unit = units[i];
-    const float wx = point.x - point.z * unit.x, wy = point.y - point.z * unit.y;
-    // With both products non-negative, the cosine is its own absolute value.
-    const bool ahead = !kHomogeneous | ((wx * unit.dx >= 0) & (wy * unit.dy >= 0));
-    if (ahead & points_along(unit, wx, wy, threshold)) votes |= 1u << 8 * i;
+    if (votes_for<false>(point, units[i], threshold)) votes |= 1u << 8 * i;
   }
   return votes;
+}
+
+template <bool kHomogeneous>
+OPS_INLINE void mark_bytes(const InlierArguments& args, const float4* points, int count,
+                           const Ray (&units)[kMarkInliersPixels], uint8_t* entries) {
+  const int64_t apart = kMarkInliersThreads * args.inliers.stride[2];
+#pragma unroll 2
+  for (int h = 0; h < count; ++h, entries += args.inliers.stride[0]) {
+    const float4 point = points[h];
+#pragma unroll
+    for (int i = 0; i < kMarkInliersPixels; ++i) {
+      if (votes_for<kHomogeneous>(point, units[i], args.threshold)) entries[i * apart] = 1;
+    }
+  }
 }
 
 // A block per tile of pixels, keypoint and group of hypotheses, with a thread per few pixels. Memory bounds
@@ -85,7 +131,10 @@ OPS_KERNEL __launch_bounds__(kMarkInliersThreads) mark_inliers(const InlierArgum
     units[i] = ray_of(args.direct, args.coords, min(pixel + i * apart, pixels - 1), keypoint);
   }
 #pragma unroll
-  for (Ray& unit : units) unit = normalised(unit);
+  for (int i = 0; i < kMarkInliersPixels; ++i) {
+    // A ray without a direction never votes.
+    units[i] = normalised(pixel + i * apart < pixels ? units[i] : Ray{});
+  }
   __syncthreads();
   if (pixel >= pixels) return;
 
@@ -101,7 +150,7 @@ OPS_KERNEL __launch_bounds__(kMarkInliersThreads) mark_inliers(const InlierArgum
       for (int h = 0; h < kAtOnce; ++h) kept[h] = start + h < count ? word(h) : 0;
 #pragma unroll
       for (int h = 0; h < kAtOnce; ++h)
-        votes[h] = votes_for<false>(points[min(start + h, count - 1)], units, args.threshold);
+        votes[h] = word_of_votes(points[min(start + h, count - 1)], units, args.threshold);
 #pragma unroll
       for (int h = 0; h < kAtOnce; ++h) {
         if (start + h < count && votes[h]) word(h) = (kept[h] & ~(votes[h] * 0xff)) | votes[h];
@@ -109,15 +158,8 @@ OPS_KERNEL __launch_bounds__(kMarkInliersThreads) mark_inliers(const InlierArgum
     }
     return;
   }
-#pragma unroll 1
-  for (int h = 0; h < count; ++h, entries += step) {
-    const uint32_t votes = homogeneous ? votes_for<true>(points[h], units, args.threshold)
-                                       : votes_for<false>(points[h], units, args.threshold);
-#pragma unroll
-    for (int i = 0; i < kMarkInliersPixels; ++i) {
-      if (votes >> 8 * i & 1 && pixel + i * apart < pixels) entries[i * apart * args.inliers.stride[2]] = 1;
-    }
-  }
+  if (homogeneous) return mark_bytes<true>(args, points, count, units, entries);
+  mark_bytes<false>(args, points, count, units, entries);
 }
 
 }  // namespace ops

@@ -106,6 +106,13 @@ def test_lopsided_clouds_and_long_batches_do_too(shape, cuda):
     assert_close(ops.NNDistance(a.to(cuda), b.to(cuda)), ops.NNDistance(a, b))
 
 
+@pytest.mark.parametrize("shape", [(3, 512, 33), (3, 513, 33), (300, 40, 7)])
+def test_small_clouds_get_the_same_gradients_in_one_launch_or_two(shape, cuda):
+    clouds = [torch.rand(shape[0], count, 3, requires_grad=True) for count in shape[1:]]
+    got = evaluate(ops.nn_distance, [each.detach().to(cuda).requires_grad_() for each in clouds])
+    assert_close(got, evaluate(ops.nn_distance, clouds), 1e-5)
+
+
 def test_many_points_can_pull_on_one(cuda):
     """Each cloud's points all choose the first of the collapsed one, and some warps span two clouds."""
     a, b = lattice(3, 150, 9).requires_grad_(), torch.ones(3, 70, 3, requires_grad=True)

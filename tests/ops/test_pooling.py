@@ -128,6 +128,15 @@ def test_a_window_without_a_winner_gives_the_lowest_of_its_dtype(dtype, device):
     assert indices.flatten().tolist() == [-1, -1, 2]
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("geometry", [(2, 2), (2, 2, 1), (3, 2), (3, 1, 1), (5, 1, 2), (4, 3, 1)])
+def test_channels_that_are_compared_in_pairs_follow_the_same_rule(dtype, geometry, cuda):
+    input = awkward(2, 16, 13, 9).to(dtype)
+    input[:, ::3] *= torch.finfo(dtype).tiny / 4
+    got = ops.max_pool2d(input.to(cuda, memory_format=torch.channels_last), *geometry)
+    assert torch.equal(got.cpu(), ops.max_pool2d(input, *geometry))
+
+
 @pytest.mark.parametrize("pixels", [1, 100, 500, 1500])
 def test_the_reference_gives_the_same_in_small_pieces(pixels, monkeypatch):
     monkeypatch.setattr(planes, "_PIXELS", pixels)

@@ -135,7 +135,8 @@ def test_many_channels_in_either_layout_give_what_the_reference_does(channels, d
 @pytest.mark.parametrize("shape", [(3, 2, 4), (2, 19, 72)])
 def test_rows_that_divide_into_quads_give_the_same_points(shape, cuda):
     _, depth, K, inv_K, T = scene(cuda, shape[0], 1, *shape[1:])
-    for matrices in (inv_K, inv_K.transpose(1, 2), inv_K[:1].expand_as(inv_K)):
+    shifted = torch.cat([inv_K.new_zeros(1), inv_K.flatten()])[1:].view(inv_K.shape)
+    for matrices in (inv_K, inv_K.transpose(1, 2), inv_K[:1].expand_as(inv_K), shifted):
         expected = layers_by_definition(depth, K, matrices, T)[0].float()
         assert_close(ops.BackprojectDepth(*shape)(depth, matrices), expected, 1e-6)
 
