@@ -17,10 +17,13 @@ SLEEP = "spin_kernel"
 
 def peak_megabytes(call: Call) -> float:
     """Above the inputs, results included."""
-    gc.disable()  # It could free the tensors of an earlier call meanwhile.
-    torch.cuda.reset_peak_memory_stats()
-    held = torch.cuda.memory_stats()["requested_bytes.all.current"]
-    call()
+    # The collector, or autograd's thread, could free the tensors of an earlier call meanwhile.
+    gc.disable()
+    with torch.autograd.set_multithreading_enabled(False):
+        call()  # cuBLAS allocates a workspace once for each thread.
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_stats()["requested_bytes.all.current"]
+        call()
     gc.enable()
     return float(torch.cuda.memory_stats()["requested_bytes.all.peak"] - held) / 1e6
 
