@@ -22,8 +22,8 @@ from kernelship.system import process, terminal
 from kernelship.system.cache import Cache
 from kernelship.system.errors import KernelshipError
 
-# Windows's programs don't start without the first, and torch asks for the others.
-_INHERITED = ("SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE")
+# Windows's programs don't start without the first, and torch asks for the others: the last under wine.
+_INHERITED = ("SYSTEMROOT", "TEMP", "USERNAME", "USERPROFILE", "KMP_AFFINITY")
 
 
 def load_all(subjects: Sequence[Subject], cache: Cache, seconds: float) -> Iterator[Outcome]:
