@@ -298,39 +298,66 @@ def test_an_extension_from_pypi_is_built_for_arm_and_loads_under_qemu(tmp_path):
 
 
 @pytest.mark.long
-@needs_wine
-def test_kernelship_runs_on_windows_and_gathers_the_same_bytes(tiny, tiny_env, shared_cache, tmp_path):
-    for name, flags in {"a": ["--cuda=13.0", "--torch=2.9"], "b": ["--cuda=12.4", "--torch=2.6"]}.items():
-        rig.kernelship("release", tiny, *flags, "--no-test", "--out", tmp_path / name, env=tiny_env)
-    rig.kernelship("gather", "a", "b", "--out=expected", cwd=tmp_path, env=tiny_env)
+def test_a_cmake_project_is_built_for_arm_with_the_libraries_of_torch_and_conda(tmp_path):
+    project = shutil.copytree(rig.ROOT / "tests/release/extensions/with_cmake", tmp_path / "project")
+    # Python needs bzip2, so every mirror that serves Arm has it.
+    for file, old, new in [
+        ("kernelship.toml", "xxhash", "bzip2"),
+        ("native/CMakeLists.txt", "xxhash", "bz2"),
+        ("native/module.cpp", "xxhash.h", "bzlib.h"),
+        ("native/module.cpp", 'XXH32("", 0, 0)', "*BZ2_bzlibVersion()"),
+        ("check.py", "0x02CC5D05", "ord('1')"),
+    ]:
+        rig.edit(project / file, old, new)
+    rig.commit(project, tag="v1.0")
+    flags = ["--platform=aarch64", "--torch=2.11", "--python=3.12", "--arch-list=8.7"]
+    wheel = release(project, *flags, out=tmp_path / "dist")[0]["aarch64"]
+    assert (wheel["sass"], outcomes(wheel)) == (["sm_87"], [("passed", "under qemu")])
+    assert any("libs/libbz2" in name for name in rig.members(tmp_path / "dist", wheel["version"]))
+
+
+@pytest.fixture
+def on_windows(shared_cache, tmp_path):
+    """Runs kernelship under wine, in `tmp_path`, and returns all its output."""
+
+    def run(*arguments, status=0):
+        variables = {"KERNELSHIP_CACHE_DIR": "cache", "PYTHONPATH": "", "PIP_COMPILE": "0"}
+        command = [environment.path / "bin/kernelship", *arguments]
+        result = rig.run(*command, cwd=tmp_path, env=variables, status=status)
+        return result.stdout + result.stderr
+
     with shared_cache.scratch() as scratch:
         environment = ForeignEnvironment(scratch / "environment", platform=Platform("windows"))
         environment.create_with(shared_cache, "3.11")
         environment.install([rig.ROOT / "ci"], tmp_path / "log")
-        variables = {"KERNELSHIP_CACHE_DIR": "cache", "PYTHONPATH": ""}
+        yield run
 
-        def on_windows(*arguments, status=0):
-            command = [environment.path / "bin/kernelship", *arguments]
-            result = rig.run(*command, cwd=tmp_path, env=variables, status=status)
-            return result.stdout + result.stderr
 
-        on_windows("gather", "a", "b", "--out=dist")
-        made, expected = (rig.artifacts(tmp_path / name) for name in ("dist", "expected"))
-        assert [row["sha256"] for row in made.values()] == [row["sha256"] for row in expected.values()]
-        wheel = f"dist/{made['1.0+cu130']['path']}"
-        assert "sm_90" in on_windows("inspect", wheel)
-        on_windows("verify", wheel)
-        on_windows("doctor", wheel, "--gpu=T4", "--os=linux", status=1)
-        on_windows("publish", "dist", "--to=site", "--allow-partial")
-        rig.assert_whole(tmp_path / "site")
-        assert json.loads(on_windows("cache", "prune", "--all", "--json"))["removed"]["entries"] > 0
-        assert not list((tmp_path / "cache/work").iterdir())
-        rig.kernelship("release", tiny, "--cuda=cpu", "--no-test", "--out=pure", cwd=tmp_path, env=tiny_env)
-        rig.write_torch_index(tmp_path / "index", ["2.9.0"], platform_tag="win_amd64")
-        with rig.serve(tmp_path / "index") as site:
-            variables["PIP_INDEX_URL"] = site.url
-            assert "passed   tiny==1.0+cpu" in on_windows(
-                "test", "pure", "--no-gpu", f"--project={tiny.name}"
-            )
-        for command in (["release", tiny.name], ["install", tiny.name], ["run", "--", "python"]):
-            assert "Use WSL" in on_windows(*command, status=2)
+@pytest.mark.long
+@needs_wine
+def test_a_windows_runner_loads_ops_beside_the_torch_of_pypi(dist, on_windows):
+    output = on_windows("test", dist[0], "--no-gpu", f"--project={rig.ROOT}")
+    assert "passed   ops==1.0+cu130" in output
+    assert "1 passed, 2 skipped" in output
+
+
+@pytest.mark.long
+@needs_wine
+def test_kernelship_runs_on_windows_and_gathers_the_same_bytes(tiny, tiny_env, on_windows, tmp_path):
+    for name, flags in {"a": ["--cuda=13.0", "--torch=2.9"], "b": ["--cuda=12.4", "--torch=2.6"]}.items():
+        rig.kernelship("release", tiny, *flags, "--no-test", "--out", tmp_path / name, env=tiny_env)
+    rig.kernelship("gather", "a", "b", "--out=expected", cwd=tmp_path, env=tiny_env)
+
+    on_windows("gather", "a", "b", "--out=dist")
+    made, expected = (rig.artifacts(tmp_path / name) for name in ("dist", "expected"))
+    assert [row["sha256"] for row in made.values()] == [row["sha256"] for row in expected.values()]
+    wheel = f"dist/{made['1.0+cu130']['path']}"
+    assert "sm_90" in on_windows("inspect", wheel)
+    on_windows("verify", wheel)
+    on_windows("doctor", wheel, "--gpu=T4", "--os=linux", status=1)
+    on_windows("publish", "dist", "--to=site", "--allow-partial")
+    rig.assert_whole(tmp_path / "site")
+    assert json.loads(on_windows("cache", "prune", "--all", "--json"))["removed"]["entries"] > 0
+    assert not list((tmp_path / "cache/work").iterdir())
+    for command in (["release", tiny.name], ["install", tiny.name], ["run", "--", "python"]):
+        assert "Use WSL" in on_windows(*command, status=2)

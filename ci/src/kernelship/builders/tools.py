@@ -209,6 +209,8 @@ def _install_host(host: HostToolchain, scratch: Path, cache: Cache, jobs: int) -
         (scratch / "toolchain.cmake").write_text(
             f"set(CMAKE_SYSTEM_NAME {host.platform.system.title()})\n"
             f"set(CMAKE_SYSTEM_PROCESSOR {host.platform.processor})\n"
+            # torch's FindCUDA doesn't look for the toolkit when it is cross-compiling.
+            'set(CUDA_TOOLKIT_ROOT_DIR "$ENV{CUDA_HOME}" CACHE PATH "")\n'
         )
     ccache = {
         "cache_dir": cache.root / Kind.HOST_CODE / "ccache",

@@ -79,6 +79,8 @@ def cross_toolchain(
     """`host` with a gcc for another platform, which `nvcc` accepts. For Windows that is MinGW."""
 
     def adapt(prefix: Path) -> None:
+        for name in ("gcc", "g++"):
+            _search_library_path(prefix / f"bin/{platform.triplet}-{name}")
         if platform.system == "linux":
             libraries = _libraries(prefix, platform)
             log = cache.new_log(f"libstdcxx-{platform}")
@@ -86,7 +88,8 @@ def cross_toolchain(
             _link_portably(libraries)
 
     specs = _compiler(platform, _GCC if nvcc and nvcc < _FIRST_NVCC_FOR_CROSS_GCC else _CROSS_GCC)
-    return HostToolchain(host.prefix, platform, conda_prefix(cache, f"gcc-{platform}", specs, adapt=adapt))
+    gcc = conda_prefix(cache, f"gcc-{platform}", specs, adapt=adapt, revision=1)
+    return HostToolchain(host.prefix, platform, gcc)
 
 
 def _compiler(platform: Platform, gcc: str) -> list[str]:
@@ -96,6 +99,17 @@ def _compiler(platform: Platform, gcc: str) -> list[str]:
 
 def _libraries(prefix: Path, platform: Platform) -> Path:
     return next(prefix.glob(f"lib/gcc/{platform.triplet}/*/libgcc.a")).parent
+
+
+def _search_library_path(compiler: Path) -> None:
+    """A cross gcc ignores LIBRARY_PATH, through which a build finds CUDA's libraries and conda's."""
+    real = compiler.rename(f"{compiler}.real")
+    compiler.write_text(
+        "#!/bin/sh\nset -f\nIFS=:\n"
+        'for folder in $LIBRARY_PATH; do set -- "$@" "-L${folder:-.}"; done\n'
+        f'exec "${{0%/*}}/{real.name}" "$@"\n'
+    )
+    compiler.chmod(0o755)
 
 
 def _link_portably(libraries: Path) -> None:
