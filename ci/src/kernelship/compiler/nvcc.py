@@ -10,7 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from kernelship.compiler.outputs import check_complete
 from kernelship.compiler.settings import Settings
 from kernelship.facts import CudaVersion, Target, architectures
 from kernelship.system.cache import Kind
-from kernelship.system.files import file_digest
+from kernelship.system.files import digest, file_digest
 from kernelship.system.locks import slot
 
 _NVRTC_DRIVER = Path(__file__).with_name("nvrtc.py")
@@ -77,8 +77,7 @@ class Wrapper:
         self._write_depfile(output)
 
     def _make_object(self, nvcc: Sequence[str], output: Path) -> None:
-        # Without this flag, an object holds the name of a random temporary file.
-        line = [*nvcc, "--objdir-as-tempdir", "-o", str(output)]
+        line = [*nvcc, *self._repeatable(), "-o", str(output)]
         as_written = partial(self._compile, "object", line, output)
         torch = self.settings.torch
         if not (torch and self.settings.fast and self.command.can_be_pruned):
@@ -91,6 +90,14 @@ class Wrapper:
             unused = set() if uses_python(of_project, of_python) else of_python
             key = [self._stable(nvcc), [each for path, each in self.contents.items() if path not in unused]]
         compile_cuda(Attempt(self.settings, self._source, Kind.DEVICE_CODE, output, as_written), line, key)
+
+    def _repeatable(self) -> Iterator[str]:
+        """Otherwise an object has the name of a temporary file, and a hash of the build's random folder."""
+        yield "--objdir-as-tempdir"
+        if CudaVersion.parse(self.cuda.version) >= CudaVersion(11, 7):
+            yield from (
+                f"-X{tool}=--orig_src_path_name={digest(self._source)}" for tool in ("cudafe", "cicc")
+            )
 
     def _make_fatbin(self, output: Path) -> None:
         def image(target: Target, folder: Path) -> str:

@@ -1,5 +1,6 @@
 """What the wrappers do around the pruning: the fall-back, the messages and the cache."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -167,6 +168,19 @@ def test_device_code_stays_although_its_folder_is_named_like_the_dispatchers(wra
         for fast in (True, False)
     )
     assert (short.trapped, short.object) == ([], whole.object)
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_a_cold_build_in_another_folder_gives_the_same_object(wrappers, tmp_path, monkeypatch, fast):
+    compile_file, objects = wrappers(TORCH, operators=RELU, fast=fast), set()
+    for name in ("one", "another"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+        made = compile_file("a.cu", KERNEL + LAUNCH)
+        assert made.compiled
+        objects.add(made.object)
+    assert len(objects) == 1
 
 
 def test_warnings_keep_their_line(wrappers):
