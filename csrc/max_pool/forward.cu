@@ -87,8 +87,13 @@ struct BestOfPairs {
   }
 };
 
-template <typename T>
-struct Best<T, kPacked<Half>, false> : BestOfPairs<T, kPacked<Half>> {};
+template <>
+struct Best<Half, kPacked<Half>, false> : BestOfPairs<Half, kPacked<Half>> {};
+// CUDA 12.4's and 12.6's ptxas crashes on this one for sm_90.
+#if __CUDACC_VER_MAJOR__ >= 13
+template <>
+struct Best<BFloat16, kPacked<BFloat16>, false> : BestOfPairs<BFloat16, kPacked<BFloat16>> {};
+#endif
 #endif
 
 template <typename T, int kChannels, int kKernel, int kStride, bool kWhere, bool kEvicts = false>
