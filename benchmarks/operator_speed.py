@@ -77,9 +77,11 @@ def work(args: argparse.Namespace, team: Team) -> dict[int, Result]:
         # The profiler takes seconds to start.
         measure.kernel_ms([lambda: torch.zeros(1, device="cuda")], nullcontext())
         team.ready.wait()
-        kernels = iter(measure.kernel_ms([call for _, each in calls for call in each.values()], team.turn))
+        # Whoever went first would find a colder cache, so each case is run twice, and the second time counts.
+        twice = [call for _, each in calls for call in 2 * list(each.values())]
+        kernels = iter(measure.kernel_ms(twice, team.turn))
         for result, each in calls:
-            result.kernels = {name: next(kernels) for name in each}
+            result.kernels = {name: next(kernels) for name in 2 * list(each)}
     except BaseException:
         team.ready.abort()
         raise

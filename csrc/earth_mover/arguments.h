@@ -10,6 +10,7 @@ constexpr int kAuctionRounds = 9;
 constexpr int kAuctionWarps = 4, kMostParts = 16;
 // The most points, of both clouds, that one block can hold for all the rounds. ops/earth_mover.py has it too.
 constexpr int kMostWholePoints = 1024;
+constexpr int kMostWholeThreads = 512;
 
 // The points of a are sources, and those of b sinks.
 enum Role { kSources, kSinks };
@@ -72,6 +73,7 @@ struct ExpandArguments {
   View<float, 3> u, v;
   Floats<3> match;
   Floats<2> spare;  // PointFlow's scratch, which is set to zero
+  int rows;         // that a block writes at a time, at most kMatchRows
 };
 
 struct PriceArguments {

@@ -163,7 +163,7 @@ OPS_INLINE void add_up(const float* costs, int64_t count, const Floats<1>& total
 
 // A block per cloud runs all the rounds in shared memory. For small clouds, that takes less time than
 // launching them would.
-OPS_KERNEL __launch_bounds__(kMaxSortThreads, 1) auction_whole(AuctionArguments args) {
+OPS_KERNEL __launch_bounds__(kMostWholeThreads, 1) auction_whole(AuctionArguments args) {
   __shared__ WeightedPoint points[kMostWholePoints];
   __shared__ float stock[kMostWholePoints], costs[kMostWholePoints];
   __shared__ int32_t origin[kMostWholePoints];

@@ -62,7 +62,7 @@ void auction(Gpu& gpu, const Party& sources, const Party& sinks, const std::opti
   };
   if (!scratch) {
     if (n + m > kMostWholePoints) throw std::length_error("clouds of this size need scratch space");
-    return run("auction_whole", {batch, sort_threads(n * m / 4)});
+    return run("auction_whole", {batch, std::min(sort_threads(n * m / 4), kMostWholeThreads)});
   }
 
   Scratch space(*scratch);
@@ -105,10 +105,12 @@ void approx_match(Gpu& gpu, Input a, Input b, std::optional<Bytes> scratch, Outp
   Output of_sinks = weights;
   of_sinks.data += a.size[1];
   auction(gpu, make_party(a, b, {}, weights), make_party(b, a, {}, of_sinks), scratch, {});
-  const Extent grid(ceil_div(a.size[1], kMatchThreads), std::min(ceil_div(b.size[1], kMatchRows), kMaxGridYZ),
-                    std::min(a.size[0], kMaxGridYZ));
+  const int64_t batch = a.size[0], across = ceil_div(a.size[1], kMatchThreads);
+  const bool fills = batch * across * ceil_div(b.size[1], kMatchRows) >= 2 * gpu.multiprocessors();
+  const int rows = fills ? kMatchRows : kMatchRows / 4;
+  const Extent grid(across, std::min(ceil_div(b.size[1], rows), kMaxGridYZ), std::min(batch, kMaxGridYZ));
   gpu.launch({earth_mover_match, "expand_match"}, {grid, kMatchThreads},
-             ExpandArguments{a, b, weights, of_sinks, match, spare});
+             ExpandArguments{a, b, weights, of_sinks, match, spare, rows});
 }
 
 // The cost is symmetric, so the clouds may be in either order. The match's columns should be its denser axis.
@@ -131,7 +133,8 @@ void pull_by_match(Gpu& gpu, Input a, Input b, Input match, Floats<3> grad_a, Fl
   const int64_t column_blocks = ceil_div(columns.own.size[1], pulled_per_block(true));
   const Extent grid(column_blocks + ceil_div(rows.own.size[1], pulled_per_block(false)),
                     std::min(a.size[0], kMaxGridYZ));
-  gpu.launch({earth_mover_match, "pull"}, {grid, kMatchThreads}, PullArguments{columns, rows, column_blocks});
+  const char* kernel = rows.other.size[1] <= 2 * kMatchThreads ? "pull_short" : "pull_long";
+  gpu.launch({earth_mover_match, kernel}, {grid, kMatchThreads}, PullArguments{columns, rows, column_blocks});
 }
 
 }  // namespace

@@ -25,8 +25,8 @@ OPS_KERNEL __launch_bounds__(kMatchThreads) expand_match(const ExpandArguments a
 #pragma unroll
     for (int round = 0; round < kAuctionRounds; ++round) u[round] = args.u(cloud, round, min(k, n - 1));
 
-    for (int64_t first = int64_t(blockIdx.y) * kMatchRows; first < m; first += gridDim.y * kMatchRows) {
-      const int rows = min(m - first, int64_t(kMatchRows));
+    for (int64_t first = int64_t(blockIdx.y) * args.rows; first < m; first += gridDim.y * args.rows) {
+      const int rows = min(m - first, int64_t(args.rows));
       __syncthreads();
       if (threadIdx.x < rows) {
         const int64_t l = first + threadIdx.x;
@@ -88,7 +88,8 @@ OPS_KERNEL __launch_bounds__(kMatchThreads, 4) price_float32(PriceArguments args
 
 // The gradient of each point of one cloud. Several threads share a point, and add their sums in a fixed
 // order. The other cloud passes through shared memory, so reading the match bounds it.
-template <bool kLanesAlongOwn>
+// kShort skips the empty part of a tile, which would slow down full ones.
+template <bool kLanesAlongOwn, bool kShort>
 OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
   constexpr int kPoints = pulled_per_block(kLanesAlongOwn), kParts = kMatchThreads / kPoints;
   constexpr int kInFlight = 32, kAtOnce = 8, kTile = kInFlight * kParts;
@@ -104,7 +105,7 @@ OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
     const float3 own = point_at(args.own[cloud], inside ? index : 0);
     for (int64_t start = 0; start < args.other.size[1]; start += kTile) {
       const int count = min(args.other.size[1] - start, int64_t(kTile)), left = inside ? count - part : 0;
-      const auto past_end = [&](int i) { return i % kAtOnce == 0 && i * kParts >= count; };
+      const auto past_end = [&](int i) { return kShort && i % kAtOnce == 0 && i * kParts >= count; };
       const char* mass = &args.match(cloud, index, start + part);
       float masses[kInFlight];
 #pragma unroll
@@ -115,7 +116,7 @@ OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
       __syncthreads();
 #pragma unroll
       for (int first = 0; first < kTile; first += kMatchThreads) {
-        if (first >= count) break;
+        if (kShort && first >= count) break;
         const float3 other = point_at(args.other[cloud], start + min(first + int(threadIdx.x), count - 1));
         others[first + threadIdx.x] = make_float4(other.x, other.y, other.z, 0);
       }
@@ -133,7 +134,7 @@ OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
     __syncthreads();
     if (inside && part < 3) {
       float total = 0;
-#pragma unroll
+#pragma unroll(kShort ? kParts : 1)
       for (int each = 0; each < kParts; ++each) total += shares[part][each * kPoints + point];
       write(total, args.grad, cloud, index, part);
     }
@@ -142,9 +143,13 @@ OPS_INLINE void pull_side(const PullSide& args, int64_t block) {
 
 // Both gradients of a cloud are computed at about the same time, so its match is mostly read from memory
 // once.
-OPS_KERNEL __launch_bounds__(kMatchThreads, 4) pull(const PullArguments args) {
-  if (blockIdx.x < args.column_blocks) return pull_side<true>(args.columns, blockIdx.x);
-  pull_side<false>(args.rows, blockIdx.x - args.column_blocks);
+template <bool kShort>
+OPS_INLINE void pull(const PullArguments& args) {
+  if (blockIdx.x < args.column_blocks) return pull_side<true, kShort>(args.columns, blockIdx.x);
+  pull_side<false, kShort>(args.rows, blockIdx.x - args.column_blocks);
 }
+
+OPS_KERNEL __launch_bounds__(kMatchThreads, 4) pull_long(const PullArguments args) { pull<false>(args); }
+OPS_KERNEL __launch_bounds__(kMatchThreads, 4) pull_short(const PullArguments args) { pull<true>(args); }
 
 }  // namespace ops

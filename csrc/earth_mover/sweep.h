@@ -179,32 +179,45 @@ OPS_INLINE void sweep(const AuctionArguments& args, Finish finish, Terms... term
 }
 
 // The same sums by one block, over every pair of a small cloud. The first term must cover the others. A team
-// of lanes takes an owner at a time.
+// of lanes takes two owners at a time, which halves the reads of shared memory.
 template <Role kOwners, int kSums, typename Finish, typename Add>
 OPS_INLINE void sweep_whole(const AuctionArguments& args, Finish finish, Add add) {
   const Members own(args.parties[kOwners], blockIdx.x), others(args.parties[1 - kOwners], blockIdx.x);
   const uint32_t owners = args.parties[kOwners].input.size[1],
                  count = args.parties[1 - kOwners].input.size[1];
   uint32_t lanes = kWarpSize;
-  while (lanes > 1 && lanes * owners > blockDim.x) lanes /= 2;
+  while (lanes > 1 && lanes * owners > 2 * blockDim.x) lanes /= 2;
   const uint32_t lane = threadIdx.x & (lanes - 1), shift = __ffs(lanes) - 1;
+  // Counted, so that the unrolled steps overlap.
+  const int steps = (count - lane + lanes - 1) >> shift;
   __syncthreads();
-  for (uint32_t first = 0; first < owners; first += blockDim.x >> shift) {
-    const uint32_t owner = first + (threadIdx.x >> shift);
-    float sums[kSums] = {};
+  for (uint32_t first = 0; first < owners; first += 2 * (blockDim.x >> shift)) {
+    const uint32_t owner = first + 2 * (threadIdx.x >> shift);
+    float even[kSums] = {}, odd[kSums] = {};
     if (owner < owners) {
-      const float3 position = position_of(own.points[owner]);
+      const float3 one = position_of(own.points[owner]),
+                   next = position_of(own.points[min(owner + 1, owners - 1)]);
 #pragma unroll 4
-      for (uint32_t i = lane; i < count; i += lanes) {
+      for (int step = 0; step < steps; ++step) {
+        const uint32_t i = lane + step * lanes;
         const Other other = {others.points[i], others.stock[i]};
-        add(Pair(position, other.point), other, sums);
+        add(Pair(one, other.point), other, even);
+        add(Pair(next, other.point), other, odd);
       }
     }
     for (uint32_t distance = 1; distance < lanes; distance *= 2) {
 #pragma unroll
-      for (float& sum : sums) sum += __shfl_xor_sync(kFullWarp, sum, distance);
+      for (int sum = 0; sum < kSums; ++sum) {
+        even[sum] += __shfl_xor_sync(kFullWarp, even[sum], distance);
+        odd[sum] += __shfl_xor_sync(kFullWarp, odd[sum], distance);
+      }
     }
-    if (lane == 0 && owner < owners) finish(blockIdx.x, owner, sums, own.stock[owner]);
+#pragma unroll 1
+    for (uint32_t which = lane; which < 2 && owner + which < owners; which += lanes) {
+#pragma unroll
+      for (int sum = 0; sum < kSums; ++sum) even[sum] = which ? odd[sum] : even[sum];
+      finish(blockIdx.x, owner + which, even, own.stock[owner + which]);
+    }
   }
 }
 

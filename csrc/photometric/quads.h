@@ -9,8 +9,7 @@ namespace ops {
 
 OPS_INLINE float sign(float value) { return float(value > 0) - float(value < 0); }
 
-// With kOnce, x leaves the cache first: a training step compares each target with many predictions.
-template <typename T, bool kInterleaved, bool kOnce = false>
+template <typename T, bool kInterleaved>
 struct Quads {
   int64_t pixel, first, step;
   float differences[kColours][kQuad];
@@ -22,7 +21,7 @@ struct Quads {
     step = kInterleaved ? kQuad : args.pixels;
 #pragma unroll
     for (int quad = 0; quad < kColours; ++quad) {
-      const auto x = Pack<T, kQuad>::template load<kOnce>(args.x + first + quad * step);
+      const auto x = Pack<T, kQuad>::load(args.x + first + quad * step);
       const auto y = Pack<T, kQuad>::load(args.y + first + quad * step);
 #pragma unroll
       for (int i = 0; i < kQuad; ++i) differences[quad][i] = widen(x.at[i]) - widen(y.at[i]);
@@ -34,7 +33,7 @@ template <typename T, bool kInterleaved>
 OPS_INLINE void quad_distance(const QuadArguments<T>& args) {
   const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x;
   if (kQuad * thread >= args.pixels) return;
-  const Quads<T, kInterleaved, true> quads(args, thread);
+  const Quads<T, kInterleaved> quads(args, thread);
   float totals[kQuad] = {};
 #pragma unroll
   for (int place = 0; place < kColours * kQuad; ++place) {
@@ -43,7 +42,7 @@ OPS_INLINE void quad_distance(const QuadArguments<T>& args) {
     totals[pixel] +=
         args.weight * fabsf(kInterleaved ? quads.differences[place / kQuad][place % kQuad] : planar);
   }
-  store_narrowed(args.score + quads.pixel, totals);
+  store_narrowed<true>(args.score + quads.pixel, totals);
 }
 
 template <typename T, bool kInterleaved>
