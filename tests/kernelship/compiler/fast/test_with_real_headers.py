@@ -72,27 +72,28 @@ def host_code(made):
     # A constructor or a destructor has two names, and either can be listed.
     _, *parts = re.split(r"\n[0-9a-f]+ <(.*)>:\n", re.sub(r"([CD])1(?=[EI])", r"\g<1>2", listing))
     # objdump guesses a name for each address that the linker has yet to fill in.
-    step = re.compile(r"^ +\w+:\t(\w+)|<(_Z\w+)>\n(?!\t)|R_X86_64_\w+\s+(_Z\w+|_Unwind_Resume)", re.M)
+    step = re.compile(r"^ +\w+:\t(?!nop)(\w+)|<(_Z\w+)>\n(?!\t)|R_X86_64_\w+\s+(_Z\w+)", re.M)
     functions = defaultdict(list)
     for name, code in zip(parts[::2], parts[1::2], strict=True):
         functions[name].append(["".join(groups) for groups in step.findall(code)])
     return functions
 
 
-def is_same(short, whole):
-    """gcc drops a clean-up if it already knows that a callee never throws, so the order of code matters."""
-    if short.count("_Unwind_Resume") == whole.count("_Unwind_Resume"):
-        return short == whole
-    callee = re.compile(r"_Z(?!.*D2Ev$)")
-    return list(filter(callee.match, short)) == list(filter(callee.match, whole))
+def has_same_calls(one, other):
+    """Either may have more: gcc drops a clean-up if it has already seen that a callee never throws."""
+    fewer, more = sorted(([step for step in code if step.startswith("_Z")] for code in (one, other)), key=len)
+    remaining = iter(more)
+    return all(call in remaining for call in fewer)
 
 
 def assert_same_host_code(short, whole):
     """The whole file also has static functions that nothing calls."""
     short, whole = host_code(short), host_code(whole)
-    assert len(short) > 100
-    pairs = ((name, code) for name, versions in short.items() for code in versions)
-    assert [name for name, code in pairs if not any(is_same(code, other) for other in whole[name])] == []
+    differing = [(name, code) for name in short for code in short[name] if code not in whole[name]]
+    assert len(differing) < len(short) / 100
+    assert [
+        name for name, code in differing if not any(has_same_calls(code, each) for each in whole[name])
+    ] == []
 
 
 def test_a_cuda_file_that_binds_with_pybind11_has_the_same_code(real):
