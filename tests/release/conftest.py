@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import conda_rig
 import pytest
 import rig
 
@@ -50,3 +51,12 @@ def release_slice(tiny, tiny_env):
         return json.loads(result.stdout)
 
     return release
+
+
+@pytest.fixture
+def small_ops(tmp_path):
+    """With the kernels of one operator, which is all that `python -m ops` calls."""
+    project = conda_rig.copy_ops(tmp_path / "ops")
+    for folder in {file.parent for file in project.glob("csrc/*/*.cu")} - {project / "csrc/nn_distance"}:
+        shutil.rmtree(folder)
+    return project

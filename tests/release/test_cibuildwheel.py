@@ -72,12 +72,12 @@ def engine(containers):
     return {"PATH": path, "STAND_IN_ROOT": str(containers)}
 
 
-def test_cibuildwheel_builds_an_ops_wheel_that_passes_the_gate(engine, containers, tmp_path):
+def test_cibuildwheel_builds_an_ops_wheel_that_passes_the_gate(small_ops, engine, containers, tmp_path):
     # A setting that is new each time keeps the cells from being served from the cache.
     env = engine | {"CIBW_BEFORE_TEST": f"true {tmp_path}"}
     flags = ["--cuda=13.0", "--cuda=cpu", "--torch=2.10", "--arch-list=9.0", "--no-test", "--json"]
     result = rig.kernelship(
-        "release", rig.ROOT, "--builder=cibuildwheel", *flags, "--out", tmp_path / "dist", env=env
+        "release", small_ops, "--builder=cibuildwheel", *flags, "--out", tmp_path / "dist", env=env
     )
     cpu, cuda = json.loads(result.stdout)["artifacts"]
     assert (cuda["version"], cuda["sass"], cuda["cells"]) == (

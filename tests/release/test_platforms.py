@@ -8,7 +8,6 @@ import sys
 import zipfile
 from collections import Counter
 
-import conda_rig
 import pytest
 import rig
 import uv
@@ -188,15 +187,6 @@ def test_pip_installs_a_wheel_that_passes_the_tests_and_launches_as_on_linux(
         print(len(expected), "launches")
         suite = ["-m", "pytest", "tests/ops", "-pno:cacheprovider", "--durations=10"]
         print(rig.run(python, *suite, cwd=rig.ROOT).stdout)
-
-
-@pytest.fixture
-def small_ops(tmp_path):
-    """With the kernels of one operator, which is all that `python -m ops` calls."""
-    project = conda_rig.copy_ops(tmp_path / "ops")
-    for folder in {file.parent for file in project.glob("csrc/*/*.cu")} - {project / "csrc/nn_distance"}:
-        shutil.rmtree(folder)
-    return project
 
 
 @pytest.mark.long
