@@ -3,7 +3,7 @@
     python benchmarks/extension_speed.py [NAME ...] [--sdists FOLDER]
 
 Run it with a Python that has torch, pip, ninja, setuptools-scm and kernelship, and with g++, cuobjdump and
-CUDA_HOME. Both sides run `pip wheel --no-build-isolation` with those compilers, and with nothing cached.
+CUDA_HOME. The stock side is `pip wheel --no-build-isolation`. Both use those compilers, with nothing cached.
 """
 
 import argparse
@@ -31,6 +31,9 @@ SIX = "7.5;8.0;8.6;9.0;10.0;12.0+PTX"
 # What the `.cu` files include, and the speed-up that is asked for with one Python.
 TARGETS = {WITH_PYTHON: 4, WITH_ATEN: 2}
 FOUR_PYTHONS, SLOWEST, MEMORY = 8, 1 / 1.1, 0.5
+# Each takes the folder for the wheel, and then the source.
+STOCK = ["-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index", "--quiet", "--wheel-dir"]
+OURS = [str(Path(__file__).with_name("extensions") / "backend.py")]
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,11 @@ class Comparison:
         return self.stock.seconds * len(self.ours) / sum(cost.seconds for cost in self.ours)
 
 
-def build(sdist: Path, scratch: Path, out: Path, variables: Mapping[str, str]) -> Cost:
+def build(frontend: list[str], sdist: Path, scratch: Path, out: Path, variables: Mapping[str, str]) -> Cost:
     shutil.rmtree(out, ignore_errors=True)
+    out.mkdir(parents=True)
     shutil.unpack_archive(sdist, scratch / "source", filter="data")
-    pip = [sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", "--no-index"]
-    line = [*pip, "--quiet", f"--wheel-dir={out}", *map(str, (scratch / "source").iterdir())]
+    line = [sys.executable, *frontend, str(out.resolve()), *map(str, (scratch / "source").iterdir())]
     variables = {**os.environ, **PROJECTS[out.parent.name].variables, **variables}
     _, status, usage = os.wait4(os.posix_spawn(line[0], line, variables), 0)
     if status:
@@ -79,10 +82,10 @@ def compare(sdist: Path, machine: Machine, pythons: list[Path], out: Path) -> Co
     """The two sides run at the same time, so that whatever else slows the machine slows both."""
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder, ours, retried = Path(name), [], []
-        stock = pool.submit(build, sdist, folder / "stock", out / "stock", machine.plain)
+        stock = pool.submit(build, STOCK, sdist, folder / "stock", out / "stock", machine.plain)
         for number, headers in enumerate(pythons):
             variables = machine.wrapped(folder / "cell", folder / "cache", headers)
-            ours.append(build(sdist, folder / "cell", out / f"kernelship-{number}", variables))
+            ours.append(build(OURS, sdist, folder / "cell", out / f"kernelship-{number}", variables))
             entries = read_journal(journal(folder / "cell").read_text())
             retried += entries["retried"] + entries["trapped"]
         stock_cost = stock.result()
@@ -134,6 +137,8 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.projects) - set(PROJECTS):
         parser.error(f"no such project: {', '.join(unknown)}")
+    if missing := [name for name in ("g++", "ninja", "cuobjdump") if not shutil.which(name)]:
+        parser.error(f"not on PATH: {', '.join(missing)}")
     machine = Machine(Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")), args.arch_list)
     pythons, results = [Path(sysconfig.get_path("include")), *map(Path.resolve, args.python_headers)], []
     for project in args.projects or PROJECTS:

@@ -230,6 +230,24 @@ def test_a_wheel_that_turns_out_abi3_is_built_once_and_may_need_a_gpu_to_import(
     )
 
 
+@pytest.mark.parametrize(
+    ("argument", "flags", "runs"),
+    [
+        ("", [], [False]),
+        ("", ["--no-fast-build"], [False, False]),
+        ('setup_requires=["six"],', [], [False, True]),
+    ],
+    ids=["fast", "switched off", "setup_requires"],
+)
+def test_setup_py_runs_a_second_time_only_if_it_has_to(tmp_path, argument, flags, runs):
+    setup = f"""import importlib.util
+with open({str(tmp_path / "runs")!r}, "a") as runs:
+    print(bool(importlib.util.find_spec("six")), file=runs)
+{SETUP.replace("name=", f"{argument} name=")}"""
+    release(small(tmp_path / "small", setup=setup), tmp_path / "dist", "--no-test", *flags)
+    assert (tmp_path / "runs").read_text().split() == list(map(str, runs))
+
+
 def test_a_package_that_was_swept_in_from_a_larger_one_fails_no_wheel(tmp_path):
     project = small(tmp_path / "small", setup=SETUP.replace('["small"]', '["small", "modules"]'))
     (project / "modules").mkdir()

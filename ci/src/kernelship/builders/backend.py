@@ -1,5 +1,6 @@
 """Calls a project's build backend through pypa's `build`, in an environment that has what it requires."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from pyproject_hooks import BuildBackendWarning
 from kernelship.builders.failure import BuildError
 from kernelship.builders.run import Run
 from kernelship.facts import TorchVersion
+from kernelship.project.config import pyproject_in
 from kernelship.system import process
 from kernelship.system.errors import KernelshipError
 from kernelship.toolchain.environments import VirtualEnvironment
@@ -20,6 +22,8 @@ from kernelship.toolchain.environments import VirtualEnvironment
 # A setup.py is written for `pip install --no-build-isolation`, and so takes a few packages for granted.
 _TAKEN_FOR_GRANTED = ("numpy", "packaging", "setuptools", "wheel")
 _FIRST_WITHOUT_PKG_RESOURCES = TorchVersion(2, 3)
+_SETUPTOOLS = "setuptools.build_meta"
+_SETUP_REQUIRES = re.compile(rb"setup[-_]requires")
 
 # Mostly setuptools' notes on deprecated metadata, which would bury the progress lines.
 warnings.filterwarnings("ignore", category=BuildBackendWarning)
@@ -39,6 +43,15 @@ def declared_requirements(run: Run) -> list[str]:
     return sorted({*build_requirements(run.build_root), *run.config.build_requires})
 
 
+def may_require_more(source: Path) -> bool:
+    """If not, the backend needn't be asked. To answer, setuptools runs setup.py, which imports torch."""
+    name = pyproject_in(source).get("build-system", {}).get("build-backend", _SETUPTOOLS)
+    if not (name.startswith(_SETUPTOOLS) and (source / "setup.py").is_file()):
+        return True
+    scripts = (file for file in source.rglob("*") if file.suffix in (".py", ".cfg") and file.is_file())
+    return any(_SETUP_REQUIRES.search(file.read_bytes()) for file in scripts)
+
+
 def activated(environment: VirtualEnvironment, variables: Mapping[str, str]) -> dict[str, str]:
     return {**variables, "PATH": f"{environment.path / 'bin'}:{variables['PATH']}"}
 
@@ -52,8 +65,12 @@ def backend(
     log: Path,
     *,
     explain: bool,
+    ask: bool,
 ) -> Iterator[build.ProjectBuilder]:
-    """`variables` is all that the backend's process is given. `explain` looks for a failure's first cause."""
+    """`variables` is all that the backend's process is given.
+
+    `explain` looks for a failure's first cause. With `ask`, the backend can add to the requirements.
+    """
 
     def within(environment: VirtualEnvironment) -> build.ProjectBuilder:
         def runner(
@@ -68,7 +85,7 @@ def backend(
         return build.ProjectBuilder(source, python_executable=str(environment.python), runner=runner)
 
     try:
-        more = within(environment_with(requirements)).get_requires_for_build("wheel")
+        more = within(environment_with(requirements)).get_requires_for_build("wheel") if ask else ()
         yield within(environment_with(sorted({*requirements, *more})))
     except build.BuildBackendException as error:
         if isinstance(error.exception, KernelshipError | OSError):

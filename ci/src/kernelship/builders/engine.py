@@ -12,7 +12,7 @@ from typing import Any
 
 from kernelship.builders.in_container import HOME
 from kernelship.builders.run import Run
-from kernelship.project.config import read_pyproject
+from kernelship.project.config import pyproject_in
 from kernelship.system.errors import InputError
 from kernelship.system.files import digest
 from kernelship.system.locks import locked
@@ -23,10 +23,7 @@ _ENGINE_SECONDS = 60
 
 def project_settings(source: Path) -> dict[str, Any]:
     """Its [tool.cibuildwheel]."""
-    file = source / "pyproject.toml"
-    settings: dict[str, Any] = (
-        read_pyproject(file).get("tool", {}).get("cibuildwheel", {}) if file.exists() else {}
-    )
+    settings: dict[str, Any] = pyproject_in(source).get("tool", {}).get("cibuildwheel", {})
     return settings
 
 

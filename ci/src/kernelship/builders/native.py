@@ -8,7 +8,12 @@ from pathlib import Path
 
 from build import ProjectBuilder
 
-from kernelship.builders.backend import backend, declared_requirements, with_implicit_requirements
+from kernelship.builders.backend import (
+    backend,
+    declared_requirements,
+    may_require_more,
+    with_implicit_requirements,
+)
 from kernelship.builders.cell_environment import cell_variables, tool_path
 from kernelship.builders.in_place import build_in_place
 from kernelship.builders.installed_torch import fit_to_torch
@@ -70,7 +75,9 @@ class NativeBuilder:
         self, source: Path, environment_with: _EnvironmentWith, scratch: Path, log: Path
     ) -> AbstractContextManager[ProjectBuilder]:
         requirements, variables = declared_requirements(self._run), self._variables(scratch)
-        return backend(source, requirements, environment_with, variables, log, explain=self._cell.is_whole)
+        is_whole = self._cell.is_whole
+        ask = not (is_whole and self._run.compiler_options.fast) or may_require_more(source)
+        return backend(source, requirements, environment_with, variables, log, explain=is_whole, ask=ask)
 
     def _set_up(self, scratch: Path, log: Path) -> tuple[Path, _EnvironmentWith]:
         """The compilers, a copy of the source and an environment. Returns the copy's folder to build in."""
