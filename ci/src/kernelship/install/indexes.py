@@ -13,6 +13,8 @@ from kernelship.doctor.choose.wheel import Index
 from kernelship.install.destination import Destination
 from kernelship.system.addresses import Address, parse_location
 from kernelship.system.cache import Cache
+from kernelship.system.deadlines import with_deadline
+from kernelship.system.errors import KernelshipError
 from kernelship.toolchain.downloads import fetch_file
 
 
@@ -50,4 +52,7 @@ class Published:
         if isinstance(self.location, Address) and not wheel.url:
             # The index's own address is the one to show, and has lost its password.
             url = (replace(self.location, path=urlsplit(self.index.url).path) / wheel.path).with_credentials
-        return fetch_file(url, wheel.file_name, wheel.sha256, cache)
+        try:
+            return with_deadline(lambda _: fetch_file(url, wheel.file_name, wheel.sha256, cache), wheel.size)
+        except TimeoutError as error:
+            raise KernelshipError(f"{wheel.file_name} could not be downloaded: {error}.") from None

@@ -19,10 +19,10 @@ from kernelship.doctor.case import Case, Torch
 from kernelship.doctor.torch_builds import published_builds
 from kernelship.facts import CudaVersion
 from kernelship.system.addresses import Address, parse_location
+from kernelship.system.deadlines import with_deadline
 from kernelship.system.errors import InputError
 from kernelship.system.wording import printable
 
-_SECONDS = 20
 _PAGES = (FILE_NAME, "index.html")
 
 
@@ -55,6 +55,8 @@ class Index:
                 return cls(shown, Manifest.parse(_read(root / FILE_NAME), f"{shown}/{FILE_NAME}"))
             except OSError as error:
                 problems.append(f"can't read {shown}/{FILE_NAME}: {error.strerror or error}.")
+                if isinstance(error, TimeoutError):
+                    break
         raise InputError(problems[0])
 
     @property
@@ -137,7 +139,9 @@ def _read(file: Path | Address) -> bytes:
 
     # requests' own messages have the query in them, which may be a token.
     try:
-        response = requests.get(file.url, auth=file.credentials, timeout=_SECONDS)
+        response = with_deadline(
+            lambda timeout: requests.get(file.url, auth=file.credentials, timeout=timeout)
+        )
     except (requests.RequestException, ValueError) as error:
         raise OSError(f"the request failed ({type(error).__name__})") from None
     if not response.ok:
