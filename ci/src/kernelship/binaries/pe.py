@@ -50,12 +50,13 @@ def read_image(region: Region, reader: FatbinReader) -> Library:
         raise region.malformed(f"it claims more than {_MAX_IMAGE_SECTIONS:,} sections")
     optional = region.part(start + _COFF_HEADER.size, optional_size, "the PE header")
     sections = _read_sections(region, start + _COFF_HEADER.size + optional_size, count)
+    platform = _MACHINES.get(machine, f"machine type {machine:#x}")
     return Library(
         path=region.name,
         format="pe",
         size=region.size,
         fatbins=_read_fatbins(region, sections, reader),
-        linkage=Linkage(machine=_MACHINES.get(machine), needed=_read_imports(region, optional, sections)),
+        linkage=Linkage(machine=platform, needed=_read_imports(region, optional, sections)),
     )
 
 
