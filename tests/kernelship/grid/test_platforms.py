@@ -70,6 +70,13 @@ def test_code_that_links_to_torch_is_left_out_of_windows(run, plan, settings, hi
     assert (refused.status, "MSVC" in refused.err) == (2, True)
 
 
+def test_windows_in_the_configuration_is_explained_without_the_flag(run, plan):
+    settings = 'platforms = ["x86_64", "windows"]'
+    assert "MSVC" in run(settings, "").out
+    assert [each["what"] for each in plan(settings, "")["left_out"]] == ["the wheels for windows"]
+    assert plan(settings, "--platform=x86_64")["left_out"] == []
+
+
 def test_a_platform_that_the_flags_leave_nothing_is_left_out_unless_it_is_the_only_one(run, plan):
     planned = plan(UNBOUND, "--platform=windows --platform=aarch64 --cuda=11.8")
     assert wheels(planned) == [("windows", "cu118")]

@@ -1,7 +1,7 @@
 """`kernelship plan`: what a release would build."""
 
 import argparse
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from kernelship.catalog.requirements import torch_requirement
@@ -9,6 +9,7 @@ from kernelship.commands.grid_arguments import add_grid_arguments, asked_plans
 from kernelship.facts.targets import torch_arch_list
 from kernelship.grid.cells import PlannedWheel
 from kernelship.grid.conda import PlannedPackage
+from kernelship.grid.left_out import impossible_platform
 from kernelship.grid.plan import Plan
 from kernelship.project.project import Project
 from kernelship.release.planning import ProjectPlan, started
@@ -24,6 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     failures: Failures = {}
     plans = asked_plans(args, failures)
+    if not args.platform:
+        plans = list(map(_with_impossible_platforms, plans))
     is_list = bool(failures) or plans[0].project.config.is_listed
     if args.tag is not None or any(each.project.config.published for each in plans):
         with terminal.live_progress(), started(plans, failures) as runs:
@@ -58,6 +61,13 @@ def run(args: argparse.Namespace) -> int:
     for item in dict.fromkeys(item for each in plans for item in each.plan.left_out):
         console.print(f"Left out: {item.what}: {item.reason}.")
     return int(bool(failures))
+
+
+def _with_impossible_platforms(each: ProjectPlan) -> ProjectPlan:
+    """The release workflow has no part for these, although the configuration lists them."""
+    config = each.project.config
+    found = filter(None, (impossible_platform(platform, config) for platform in config.platforms))
+    return replace(each, plan=replace(each.plan, left_out=(*each.plan.left_out, *found)))
 
 
 def _has_several_projects(plans: list[ProjectPlan]) -> bool:
