@@ -125,9 +125,34 @@ def test_each_project_of_an_index_gets_its_wheel(tmp_path, doctor):
     [
         (["--gpu=H100", "--os=linux aarch64", "--torch=2.8.0+cpu"], "torch==2.8.0+cu129 "),
         (["--gpu=H100", "--os=linux aarch64", "--torch=2.5.1+cpu"], "--force-reinstall torch==2.5.1 "),
+        (["--gpu=NVIDIA GH200 480GB", "--torch=2.8.0+cpu"], "torch==2.8.0+cu129 "),
+        (["--gpu=gh200", "--os=linux", "--torch=2.3.0+cpu"], "--force-reinstall torch==2.5.1 "),
+        (["--gpu=2 x GB200", "--torch=2.8.0+cpu"], "torch==2.8.0+cu129 "),
+        (["--gpu=H200", "--torch=2.8.0+cpu"], "torch==2.8.0+cu128 "),
         (["--gpu=1080", "--os=windows", "--torch=2.8.0+cu129"], "torch==2.8.0+cu128 "),
         (["--gpu=1080", "--os=linux", "--torch=2.8.0+cu129"], "torch==2.8.0+cu126 "),
     ],
 )
 def test_the_torch_that_is_advised_exists_on_that_platform(machine, pin, doctor):
     assert pin in doctor(*machine).fix
+
+
+@pytest.mark.parametrize("gpu", ["GH200", "GB200", "GB300", "GB10", "Orin", "Thor"])
+def test_a_gpu_that_comes_only_with_arm_takes_no_wheel_for_x86_64(gpu, index, doctor, wheel, sample):
+    assert "no wheel" in doctor("--gpu", gpu, "--index", index).install
+    result = doctor("--gpu", gpu, wheel({"a/k.so": sample("exact-sass.so")}))
+    assert result.answer == "fails extension wrong-platform"
+    assert "linux on Arm" in result.message
+
+
+def test_doctors_own_output_for_a_gh200_is_judged_as_arm_again(text, paste):
+    assert "+cu129 " in paste(text("--gpu", "GH200", "--torch", "2.8.0+cpu").out).fix
+
+
+@pytest.mark.parametrize(
+    ("system", "torch", "said"),
+    [("windows", "2.9.0", True), ("windows", "2.9.0+cu128", False), ("linux", "2.9.0", False)],
+)
+def test_a_torch_without_a_label_may_be_pypis_for_the_cpu_on_windows(system, torch, said, doctor):
+    result = doctor("--gpu", "4090", "--os", system, "--torch", torch)
+    assert any("PyPI" in each for each in result.not_checked) == said

@@ -9,7 +9,7 @@ from kernelship.causes.cuda_errors import CudaError
 from kernelship.doctor.case import Case, Clues, Extension, Finding, Host, Remarks, Torch
 from kernelship.doctor.parsing.cuda import read_cuda
 from kernelship.doctor.parsing.drivers import read_driver
-from kernelship.doctor.parsing.gpus import names_an_amd_gpu, read_gpus
+from kernelship.doctor.parsing.gpus import names_an_amd_gpu, names_an_arm_gpu, read_gpus
 from kernelship.doctor.parsing.hosts import read_host
 from kernelship.doctor.parsing.torch import read_built_for, read_torch
 from kernelship.doctor.torch_builds import builds_of
@@ -92,6 +92,8 @@ def read_description(description: Description, remarks: Remarks) -> Case:
         complaints=tuple(description.complaints),
         clues=description.clues.under(Clues(rocm=any(map(names_an_amd_gpu, description.gpus)))),
     )
+    if host.arm is None and (case.platform.is_arm or any(names_an_arm_gpu(gpu.name) for gpu in case.gpus)):
+        case = replace(case, host=replace(host, arm=True))
     readings = read_torch(description.torch, remarks) if description.torch else []
     if case.is_jetson and "+cu" not in (description.torch or ""):
         # PyTorch's own wheels for Arm have a label. One without is NVIDIA's, which the tables lack.
@@ -105,7 +107,8 @@ def read_description(description: Description, remarks: Remarks) -> Case:
 def check_system(text: str) -> None:
     if not read_host(text).os:
         raise InputError(
-            f"{text!r} is not an operating system that doctor knows. Write linux, windows or wsl."
+            f"{text!r} is not an operating system that doctor knows. Write linux, windows or wsl, "
+            'or with the processor, "linux aarch64".'
         )
 
 

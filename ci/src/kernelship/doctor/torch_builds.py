@@ -6,7 +6,7 @@ from dataclasses import replace
 from kernelship import compat
 from kernelship.doctor.case import Remarks, Torch
 from kernelship.facts import Platform, TorchVersion, torch_releases
-from kernelship.facts.torch import builds_on, is_unlabelled, nearest_release
+from kernelship.facts.torch import builds_on, is_unlabelled, nearest_release, pypi_cuda
 
 
 def builds_of(readings: Iterable[Torch], platform: Platform, remarks: Remarks) -> tuple[Torch, ...]:
@@ -51,6 +51,8 @@ def _builds(torch: Torch, platform: Platform, remarks: Remarks) -> list[Torch]:
         return [replace(build, version=None, patch=None) for build in found] or [torch]
     if not rows:
         return [torch]
+    if not torch.cuda and not pypi_cuda(torch.version, platform):
+        remarks.unchecked.append(f"that {torch} isn't from PyPI, whose torch for {platform} has no CUDA")
     nearest = nearest_release(torch.version, rows).version
     builds = [build for build in published_builds(nearest, platform) if torch.cuda in (None, build.cuda)]
     if builds and nearest != torch.version:

@@ -13,6 +13,11 @@ class Model(NamedTuple):
     name: str
     capability: Capability
 
+    @property
+    def arm_only(self) -> bool:
+        """By its name, where its capability doesn't tell."""
+        return self.name in read_table("gpus")["arm-only"]
+
 
 class JetPack(NamedTuple):
     version: tuple[int, ...]

@@ -12,15 +12,17 @@ _IN_TAGS = {"linux": "linux", "wsl": "linux", "windows": "win", "macos": "macosx
 
 def tag_faults(file_name: str, host: Host) -> Iterator[Finding]:
     tags = file_name.removesuffix(".whl").rpartition("-")[2].split(".")
-    if file_name.count("-") < 4 or "any" in tags or not host.os:
+    # Where only the GPU shows that the machine is Arm, it runs Linux.
+    name = host.os or ("linux" if host.arm else None)
+    if file_name.count("-") < 4 or "any" in tags or not name:
         return
 
     def fits(tag: str) -> bool:
         is_arm = tag.endswith(("aarch64", "arm64"))
-        return _IN_TAGS[host.os or "linux"] in tag and host.arm in (None, is_arm)
+        return _IN_TAGS[name] in tag and host.arm in (None, is_arm)
 
     if not (fitting := list(filter(fits, tags))):
-        system = host.os + {None: "", True: " on Arm", False: " on x86-64"}[host.arm]
+        system = name + {None: "", True: " on Arm", False: " on x86-64"}[host.arm]
         message = f"{file_name} is for {tags[0]}, so it can't be installed on {system}."
         yield Finding(culprit=Culprit.EXTENSION, cause=Cause.WRONG_PLATFORM, message=message)
     elif host.glibc and (needed := min(map(glibc_needed, fitting))) > host.glibc:

@@ -96,6 +96,11 @@ def names_an_amd_gpu(text: str) -> bool:
     return bool(_AMD.search(text.lower()))
 
 
+def names_an_arm_gpu(text: str) -> bool:
+    found = _models(text.lower())
+    return bool(found) and all(model.arm_only for model in found)
+
+
 def capabilities_named(text: str) -> frozenset[Capability]:
     return frozenset(each for gpu in read_gpus(text, Remarks()) for each in gpu.capabilities)
 
