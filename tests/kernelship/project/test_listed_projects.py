@@ -49,6 +49,7 @@ def test_a_projects_keys_replace_the_shared_ones_but_add_to_the_environment(list
         ('projects = ["a", { torch = "2.9" }]', "project 2: it needs a `source`"),
         ('projects = [{ source = "a", pathces = "x" }]', "project 1: unknown key 'pathces'. Did you mean"),
         ('projects = [{ source = "a", projects = "b" }]', "unknown key 'projects'"),
+        ('[[projects]]\nsource = "a"\npublished = "site"', "Move it to the top of the file"),
         ('patches = "x"\nprojects = "a"', "`patches` can't be shared"),
         ('projects = [{ source = "a", post-release = "1" }]', "must be a whole number"),
         ('published = "lab.example.org/wheels"\nprojects = "a"', "an address without https://"),
@@ -101,6 +102,52 @@ def test_an_sdist_comes_from_the_package_index_or_its_address_and_is_recorded_wi
     }
     assert len(failures) == 2
     assert "hunter2" not in str(failures)
+
+
+def test_an_sdist_may_be_written_as_pip_or_a_download_button_gives_it(listing, tmp_path):
+    with tarfile.open(sdist := tmp_path / "both.tar.gz", "w:gz") as archive:
+        archive.add(tmp_path / "lab", "both")
+    with served(tmp_path) as url:
+        sources = {
+            f"{url}/both.tar.gz?private_token=hunter2": ["a", "b"],
+            f"{url}/both.tar.gz#sha256={file_digest(sdist)}&subdirectory=b": ["b"],
+            f"both @ {sdist.as_uri()}": ["a", "b"],
+        }
+        for source, folders in sources.items():
+            found = load_projects(listing(f"projects = {source!r}"), None, {})
+            assert [str(each.extension.path) for each in found] == folders, source
+            assert "hunter2" not in str([each.origin for each in found])
+
+
+def test_a_folder_may_be_written_with_backslashes(listing):
+    assert [each.name for each in load_projects(listing(r"projects = ['..\lab\a']"), None, {})] == ["a"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "me:hunter2@{host}/lab/a.git",
+        "me:hun/ter2@{host}/lab/a.git",
+        "hunter2@{host}/lab/a",
+        "a @ oauth2:hunter2@{host}/a.tar.gz",
+        "{host}/a.tar.gz?private_token=hunter2",
+        "http://{host}/a.tar.gz?access=hunter2",
+        "http://me:hun/ter2@{host}/lab/a",
+    ],
+)
+def test_a_source_that_fails_is_named_without_its_secret(cli, listing, tmp_path, source):
+    with served(tmp_path) as url:
+        result = cli("plan", listing(f'projects = "{source.format(host=url[7:])}"'), "--json")
+    assert result.status == 1
+    assert "ter2" not in result.out + result.err
+    assert "PROJECT" not in result.err
+
+
+def test_a_source_that_is_listed_again_fails_or_is_built_by_itself(cli, listing):
+    entries = '{ source = "a", patches = "gone" }, { source = "a", subdirectory = "gone" }, "a"'
+    plan = cli("plan", listing(f'published = "site"\nprojects = [{entries}]'), "--json").json()
+    assert [each["name"] for each in plan["failures"]] == ["a", "a (2)"]
+    assert [each["project"] for each in plan["wheels"]] == ["a (3)"]
 
 
 def test_an_index_that_is_not_there_yet_is_empty_and_one_that_fails_stops_the_run(cli, listing, tmp_path):

@@ -297,6 +297,8 @@ def _projects(value: object) -> tuple[dict[str, Any], ...]:
         raise InputError("the list is empty.")
     for number, entry in enumerate(entries, 1):
         try:
+            if "published" in entry:
+                raise InputError("`published` is for the whole list. Move it to the top of the file.")
             if not read_table(entry, {"source": read_text, **readers}).get("source", "").strip():
                 raise InputError('it needs a `source`: a folder, a git URL, an sdist, or "NAME==VERSION".')
         except InputError as error:

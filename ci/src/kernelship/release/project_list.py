@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from kernelship.project.config import LIST_KEYS, Config, parse_settings
-from kernelship.project.git import git
+from kernelship.project.config import LIST_KEYS, Config, parse_settings, parse_subdirectories
+from kernelship.project.git import git, shown
 from kernelship.project.project import Origin, Project, with_paths_from
 from kernelship.project.remote import GitUrl, parse_source
 from kernelship.project.sdist import SDIST_SUFFIXES
-from kernelship.system.addresses import GIT, parse_address
+from kernelship.system.addresses import GIT, Address, parse_address, parse_location
 from kernelship.system.cache import Cache, default_root
 from kernelship.system.errors import InputError, KernelshipError, explained
 from kernelship.system.wording import redact
@@ -23,30 +24,40 @@ from kernelship.system.wording import redact
 Failures = dict[str, KernelshipError]
 """The listed projects that can't be built, by name. The others go on."""
 
+# A password or a token in an address that lacks its https://, where `redact` doesn't look for one.
+_BARE_SECRET = re.compile(r"(?<!\S)(?!\S*://)(?:[^/\s]+|[^/\s:]+:\S*?)(?=@[\w.-]+(?::\d+)?/)")
+
 
 def load_projects(source: str | Path, config_file: Path | None, failures: Failures) -> list[Project]:
-    top = Project.open(source, config_file)
+    return projects_of(Project.open(source, config_file), failures)
+
+
+def projects_of(top: Project, failures: Failures) -> list[Project]:
+    """This fetches the sources of a list."""
     if not top.config.projects:
         return top.extensions()
     projects, names = [], Counter[str]()
+
+    def numbered(name: str) -> str:
+        """No two entries share a name, whether or not they can be built."""
+        names[name] += 1
+        return name + f" ({names[name]})" * (names[name] > 1)
+
     for entry in top.config.projects:
         try:
             whole = _open(entry["source"], _settings(top, entry), top.config_folder)
             found = whole.extensions()
         except (KernelshipError, OSError) as error:
-            failures[redact(entry["source"])] = explained(error) or KernelshipError(str(error))
+            name = numbered(_BARE_SECRET.sub("****", redact(entry["source"])))
+            failures[name] = explained(error) or KernelshipError(str(error))
             continue
         for project in found:
             if project.config.host_only and "cuda" not in entry:
                 # The shared CUDA versions are for the projects that have CUDA code.
                 project = replace(project, config=replace(project.config, cuda=(), labels=()))
-            name = str(whole.folder.name / project.extension.path)
-            names[name] += 1
+            name = numbered(str(whole.folder.name / project.extension.path))
             # A clone of the list's own repository must outlive the projects that lie in it.
-            unpacked = project.unpacked or top.unpacked
-            projects.append(
-                replace(project, name=name + f" ({names[name]})" * (names[name] > 1), unpacked=unpacked)
-            )
+            projects.append(replace(project, name=name, unpacked=project.unpacked or top.unpacked))
     return projects
 
 
@@ -65,39 +76,55 @@ def _settings(top: Project, entry: Mapping[str, Any]) -> Config:
 def _open(source: str, config: Config, folder: Path) -> Project:
     # A line of a requirements file, NAME @ URL.
     source = re.sub(r"^[\w.-]+\s*@\s*(?=[\w+]+://)", "", source)
-    if (path := folder / os.path.expanduser(source)).exists():  # noqa: PTH111
+    if (path := folder / os.path.expanduser(source.replace("\\", "/"))).exists():  # noqa: PTH111
         whole = Project.open(path, config=config)
         return whole if whole.is_sdist else replace(whole, origin=_of_checkout(whole.folder))
-    if not re.search("[:/]", source) or source.partition("#")[0].lower().endswith(SDIST_SUFFIXES):
-        file, url = _download(source, folder)
-        whole = Project.open(file, config=config)
-        return replace(whole, origin=replace(whole.origin, url=url))
-    if not isinstance(location := parse_source(source), GitUrl):
-        location = folder / location
-        if not location.exists():
-            raise InputError(f"{location} doesn't exist.")
-        return _open(str(location), config, folder)
-    return Project.open(source, config=config)
+    if not re.search(r"[:/\\]", source):
+        return _from_index(source, config, folder)
+    if _BARE_SECRET.search(source):
+        raise InputError("the source looks like an address without https://.")
+    location = parse_location(source, "the source", GIT)
+    if isinstance(location, Address) and location.path.lower().endswith(SDIST_SUFFIXES):
+        return _from_address(parse_address(source, "the address of an sdist"), config)
+    if isinstance(place := parse_source(source), GitUrl):
+        return Project.open(source, config=config)
+    if "://" not in source:
+        raise InputError(f"{shown(str(path))} doesn't exist.")
+    return _open(str(place), config, folder)
 
 
-def _download(source: str, folder: Path) -> tuple[Path, str]:
-    """An sdist, by its own address or by its name on PyPI, and the address to record."""
-    from kernelship.toolchain.downloads import fetch_file, fetch_sdist
+def _from_address(address: Address, config: Config) -> Project:
+    """As pip writes it, `URL#sha256=…&subdirectory=ops`."""
+    from kernelship.toolchain.downloads import fetch_file
 
+    stated = parse_qs(address.fragment)
+    if "subdirectory" in stated:
+        config = replace(config, subdirectories=parse_subdirectories(stated["subdirectory"]))
+    sha256 = stated.get("sha256", [""])[0].lower() or None
     with Cache.open(default_root()) as cache:
-        if "://" in source:
-            address = parse_address(source, "it")
-            sha256 = address.fragment.partition("sha256=")[2].lower() or None
-            return fetch_file(address.with_credentials, Path(address.path).name, sha256, cache), str(address)
-        try:
-            requirement = Requirement(source)
-        except InvalidRequirement:
-            requirement = None
-        # Anyone can own a name on PyPI, and a mistyped folder must not run their code.
-        if not requirement or [clause.operator for clause in requirement.specifier] != ["=="]:
-            raise InputError(f"{folder / source} doesn't exist. For a project on PyPI, write NAME==VERSION.")
+        file = fetch_file(address.with_credentials, Path(address.path).name, sha256, cache)
+    return _downloaded(file, address, config)
+
+
+def _from_index(source: str, config: Config, folder: Path) -> Project:
+    from kernelship.toolchain.downloads import fetch_sdist
+
+    try:
+        requirement = Requirement(source)
+    except InvalidRequirement:
+        requirement = None
+    # Anyone can own a name on PyPI, and a mistyped folder must not run their code.
+    if not requirement or [clause.operator for clause in requirement.specifier] != ["=="]:
+        missing = shown(str(folder / source))
+        raise InputError(f"{missing} doesn't exist. For a project on PyPI, write NAME==VERSION.")
+    with Cache.open(default_root()) as cache:
         file, url = fetch_sdist(requirement, None, cache)
-        return file, str(parse_address(url, "its address on the index", GIT))
+    return _downloaded(file, parse_address(url, "its address on the index", GIT), config)
+
+
+def _downloaded(sdist: Path, address: Address, config: Config) -> Project:
+    whole = Project.open(sdist, config=config)
+    return replace(whole, origin=replace(whole.origin, url=str(address)))
 
 
 def _of_checkout(folder: Path) -> Origin:
