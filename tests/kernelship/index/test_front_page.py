@@ -105,6 +105,10 @@ def test_a_gpu_is_found_by_its_name(visit, site):
         "rtx2080ti": "7.5",
         "a 100 80GB": "8.0",
         "8xH100": "9.0",
+        "2x3090": "8.6",
+        "4 x 2080 ti": "7.5",
+        "4090 x 2": "8.9",
+        "8.6\n8.6": "8.6",
         "A6000 Ada": "8.9",
         "gpu:a100:4": "8.0",
         "sm_90a": "9.0",
@@ -127,6 +131,9 @@ def test_a_search_that_settles_on_no_gpu_leaves_the_choice_as_it_was(visit, site
     page = visit(site)
     for text, words in {
         "RTX 6000": "Which one is it?",
+        "RTX 40": "Which one is it?",
+        "CUDA 12.4": "No GPU of that name",
+        "zsh: command not found: nvidia-smi": "no working driver",
         "A5000, A100": "Which one is it?RTX A5000A100",
         "GT 730": "GeForce GT 730 · 2.0GeForce GT 730 · 3.5",
         "Radeon RX 580": "only on NVIDIA's GPUs",
@@ -194,6 +201,32 @@ def test_a_paste_of_nvidia_smi_gives_the_gpu_and_the_driver(visit, site):
     assert "nvidia-smi -L" in page.inner_text("#found")
     search(page, smi("535.54.03", "Tesla T4", "NVIDIA A100-PCIE-40GB"))
     assert page.locator("#found button").all_text_contents() == ["Tesla T4", "A100"]
+
+
+def test_a_paste_is_not_misread_for_what_stands_beside_the_name(visit, site):
+    page = visit(site)
+    query = "me@a100-01:~$ nvidia-smi --query-gpu=name --format=csv"
+    for text, machine, words in [
+        (smi("470.82", "NVIDIA A100 80G..."), ("8.0", "470"), "capability 8.0"),
+        (smi("535.54.03", "NVIDIA GH200 48..."), ("9.0", "535"), "capability 9.0"),
+        (smi("535.54.03", "NVIDIA RTX A100..."), ("8.6", "535"), "capability 8.6"),
+        (smi("535.54.03", "NVIDIA GeForce ...", "Tesla T4"), ("none", "535"), "several kinds"),
+        ("GPU 0: NVIDIA Graphics Device (UUID: GPU-5d5ba0d6)", ("none", ""), "No GPU of that name"),
+        (f"{query}\nname\nTesla T4\nme@a100-01:~$", ("7.5", ""), "Tesla T4"),
+        ("name\nNVIDIA A100-PCIE-40GB\nTesla T4", ("none", ""), "Which one is it?A100Tesla T4"),
+        ("NVIDIA GeForce RTX 3090\nTesla T4", ("none", ""), "GeForce RTX 3090Tesla T4"),
+        ("NVIDIA A100-SXM4-80GB, 400.00 W, 535.54.03", ("8.0", "535"), "driver is 535"),
+        ("name, power.limit [W]\nNVIDIA A100-SXM4-80GB, 400.00", ("8.0", ""), "A100"),
+        ("index, name, memory.used [MiB]\n0, NVIDIA A100, 1080\n1, NVIDIA A100, 4000", ("8.0", ""), "A100"),
+        ("0, NVIDIA L40S, GPU-4090a100-1080-a40b", ("8.9", ""), "L40S"),
+        (
+            "Command 'nvidia-smi' not found, but: apt install nvidia-utils-535 # 535.54",
+            ("none", ""),
+            "no working",
+        ),
+    ]:
+        page.evaluate("() => { $('gpu').value = 'none'; $('driver').value = ''; $('search').blur(); }")
+        assert (search(page, text), words in page.text_content("#found")) == (machine, True), text
 
 
 def test_driver_565_runs_what_560_does(visit, site):

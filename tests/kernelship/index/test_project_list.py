@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from index_testing import artifact, follow_links, make_dist
+from index_testing import artifact, conda_artifact, follow_links, make_dist
 
 from kernelship.catalog.manifest import Manifest
 from kernelship.index.dist import update_dist
@@ -99,6 +99,20 @@ def test_a_project_that_does_not_fit_is_left_out_and_says_why(visit, lab):
     assert "has code for this GPU (sm_89)" in page.inner_text("li:has([value=ancient]) .status")
     page.uncheck("[value=conv]")
     assert "run kernelship install" in page.inner_text("#notes")
+
+
+def test_a_link_may_spell_a_project_as_the_list_shows_it(visit, tmp_path):
+    dist = make_dist(tmp_path / "dist", *(artifact(name=name) for name in ("My_Ext", "two", "three")))
+    page = visit(f"{dist.as_uri()}/index.html#project=My_Ext,%20two&project=Four_4")
+    assert tick(page)[1][2:-2] == ["My_Ext==1.0+cu128", "two==1.0+cu128"]
+    assert page.inner_text("#unknown") == "The link names the project “Four_4”, which this page doesn't have."
+
+
+def test_a_project_that_is_ticked_alone_says_that_it_has_no_conda_package(visit, tmp_path):
+    dist = make_dist(tmp_path / "dist", conda_artifact(), artifact(name="two"))
+    page = visit(f"{dist.as_uri()}/index.html#project=two&tool=conda")
+    assert page.inner_text("#headline") == "What you ticked has no conda package for Linux on x86_64."
+    assert page.inner_text("#notes") == "There is a wheel for this machine. Choose pip or uv to install it."
 
 
 def test_each_project_has_a_page_with_its_versions_and_a_way_back(visit, lab):

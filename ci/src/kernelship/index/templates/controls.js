@@ -18,7 +18,9 @@ function changed() {
 }
 
 function followLink() {
-  const projects = (wanted.get("project") ?? "").split(",").filter(Boolean);
+  const named = wanted.getAll("project").flatMap((names) => names.split(",")).map((name) => name.trim()).filter(Boolean);
+  const canonical = (name) => name.toLowerCase().replace(/[-_.]+/g, "-");
+  const projects = named.map(canonical);
   for (const box of boxes) box.checked = projects.includes(box.value);
   for (const select of SELECTS.map($)) {
     if ([...select.options].some((option) => option.value === wanted.get(select.id))) select.value = wanted.get(select.id);
@@ -27,7 +29,7 @@ function followLink() {
   const { project, ...shown } = choices();
   // The list has only the newest version of each project.
   shown.version ||= groups.find((group) => group.project === project)?.version;
-  const strangers = projects.filter((name) => !project.split(",").includes(name));
+  const strangers = named.filter((name) => !project.split(",").includes(canonical(name)));
   const faults = strangers.map((name) => `The link names the project “${name}”, which this page doesn't have.`);
   for (const [id, value] of Object.entries(shown)) {
     if (wanted.get(id) && wanted.get(id) !== value) {
@@ -44,7 +46,7 @@ let searchedFrom;
 
 function search() {
   const text = $("search").value.trim();
-  const { branch, pasted, isReport, isBroken, isOtherMaker, found, certain } = readMachine(text);
+  const { branch, pasted, lacksName, isBroken, isOtherMaker, found, certain } = readMachine(text);
   const gpus = distinct(found.map((model) => model.gpu));
   const said = [];
   let offered = [];
@@ -60,9 +62,9 @@ function search() {
   } else if (found.length) {
     offered = found.slice(0, 10);
     said.push(pasted.length > 1 ? "This machine has several kinds of GPU. Choose one:" : "Which one is it?");
-  } else if (isReport) {
+  } else if (lacksName) {
     said.push("This doesn't show the GPU's whole name. Paste the output of nvidia-smi -L.");
-  } else if (text && !branch) {
+  } else if (pasted.length || (text && !branch)) {
     said.push("No GPU of that name is known here, so the choice below is unchanged.");
   }
   if (branch) {

@@ -137,13 +137,15 @@ function showInstalls(installs, tool, notes) {
   return { install: true, slim, variants: hasVariants, "channel-note": file.channel };
 }
 
+const lacking = (tool) => `no ${tool === "conda" ? "conda package" : "wheel"} for ${platforms[$("platform").value]}`;
+
 // Each ticked project says what it gets. `outcomes` lacks one that has nothing for this tool and platform.
 function showProjects(outcomes, tool) {
   for (const box of boxes) {
     const outcome = outcomes.find(({ group }) => group.project === box.value);
     const { answer, file } = outcome ?? {};
     const status = box.closest("li").querySelector(".status");
-    const lacks = `It has no ${tool === "conda" ? "conda package" : "wheel"} for ${platforms[$("platform").value]}.`;
+    const lacks = `It has ${lacking(tool)}.`;
     const clash = "It needs another build of torch than the others. Tick it alone to see which.";
     const said = file
       ? [file.cpu ? "Runs on the CPU." : `${pool[answer.headline]}.`, ...runsOf(file)]
@@ -170,10 +172,12 @@ function showTable(group, pin) {
   $("summary").textContent = group.summary;
 }
 
-function showRefusal(outcomes, wheelsWouldDo) {
+function showRefusal(outcomes, tool, wheelsWouldDo) {
   const reasons = distinct(outcomes.map(({ answer }) => answer.headline));
   const steps = wheelsWouldDo ? ["There is a wheel for this machine. Choose pip or uv to install it."] : [];
-  if (reasons.length === 1) showVerdict("none", pool[reasons[0]], [...steps, ...pool[outcomes[0].answer.notes]]);
+  const elsewhere = wheelsWouldDo ? steps : ["A project's Builds link shows what it has."];
+  if (!reasons.length) showVerdict("none", `What you ticked has ${lacking(tool)}.`, elsewhere);
+  else if (reasons.length === 1) showVerdict("none", pool[reasons[0]], [...steps, ...pool[outcomes[0].answer.notes]]);
   else showVerdict("none", "None of these projects can be installed here.", [...steps, "The list says why. Tick one alone to see what to do."]);
 }
 
@@ -199,7 +203,7 @@ function show() {
   } else if (boxes.length && !ticked.length) {
     showVerdict("waiting", "Tick the projects that you need.", []);
   } else {
-    showRefusal(outcomes, tool === "conda" && solve(chosen("pip"), fixed(pythonsOf("pip"))).outcomes.some(({ file }) => file));
+    showRefusal(outcomes, tool, tool === "conda" && solve(chosen("pip"), fixed(pythonsOf("pip"))).outcomes.some(({ file }) => file));
   }
   for (const id of ["install", "slim", "variants", "channel-note"]) $(id).hidden = !parts[id];
   if (boxes.length) showProjects(outcomes, tool);
