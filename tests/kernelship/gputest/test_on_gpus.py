@@ -11,12 +11,13 @@ import subprocess
 import sys
 import zipfile
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 import rig
 from gpu_testing import mock_driver, torch_files
-from index_testing import artifact, conda_artifact, make_dist
+from index_testing import artifact, conda_artifact, listening, make_dist
 from install_testing import KERNELS, Environment, contents, write
 
 from kernelship import compat
@@ -154,10 +155,33 @@ def test_a_wheel_gets_the_wheels_that_it_needs_from_the_release_or_the_published
     assert (results(result), machine.requests) == ([("passed", None)] * 2, []), result.err
 
 
-def test_a_listed_source_that_is_not_at_hand_keeps_only_its_own_wheel_from_being_tested(cli, machine):
+def test_a_list_needs_neither_its_sources_nor_its_index_where_all_is_at_hand(cli, machine):
+    machine.environment.add("numpy", "2.0", {"numpy/__init__.py": ""})
+    release(name="other", test_command=["true"], requires=["torch", "numpy", "absent; python_version < '3'"])
+    release(requires=["other"])
+    with listening(BaseHTTPRequestHandler) as broken:
+        write(Path(), {"lab.toml": f'published = "{broken}"\nprojects = ["demo==1.0", "other==1.0"]'})
+        result = cli("test", "dist", "--project", "lab.toml", "--json")
+        assert (results(result), machine.requests) == ([("passed", None)] * 2, []), result.err
+        release(requires=["other", "third"])
+        result = cli("test", "dist", "--project", "lab.toml", "--only", "demo")
+    assert (result.status, "the server answered 501" in result.out, machine.requests) == (2, True, [])
+
+
+def test_only_takes_a_name_in_any_spelling(cli, machine):
+    release(name="my_Ext", test_command=[])
+    release()
+    result = cli("test", "dist", "--only", "My-ext", "--json")
+    assert results(result) == [("loaded", None)], result.err
+
+
+@pytest.mark.parametrize("sources", [["source", "gone"], ["gone"]])
+def test_a_listed_source_that_is_not_at_hand_keeps_only_its_own_wheel_from_being_tested(
+    cli, machine, sources
+):
     release()
     release(name="other", test_command=["ls", "{project}"])
-    write(Path(), {"lab.toml": 'projects = ["source", "gone"]', "source/setup.py": ""})
+    write(Path(), {"lab.toml": f"projects = {sources}", "source/setup.py": ""})
     result = cli("test", "dist", "--project", "lab.toml")
     assert "not-run  other==1.0+cu130: the test of other uses {project}" in result.out
     assert ("The source of gone" in result.err, [test.status for test in recorded()]) == (True, ["passed"])

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -45,7 +45,7 @@ def environment_with(
     others = {canonicalize_name(each.name): each for each in reversed(base.distributions())}
     others = {name: each for name, each in others.items() if name not in own}
     lines = [*(line for each in own.values() for line in each.requires or ()), *requirements]
-    if unmet := list(_unmet(lines, base, {*own, "torch"})):
+    if unmet := [line for line in lines if not is_met(Requirement(line), base, own)]:
         _install_beside(others.values(), [*unmet, f"torch=={base.versions['torch']}"], environment, log)
     # Plain paths come after the environment's own, and start none of the import hooks of editable installs.
     (site / "base.pth").write_bytes(b"\n".join(map(os.fsencode, base.path)))
@@ -58,14 +58,14 @@ def environment_with(
             script.chmod(0o755)
 
 
-def _unmet(lines: Iterable[str], base: UserPython, settled: Container[str]) -> Iterator[str]:
-    for line in lines:
-        requirement = Requirement(line)
-        name = canonicalize_name(requirement.name)
-        if name in settled or (requirement.marker and not requirement.marker.evaluate(base.markers)):
-            continue
-        if name not in base.versions or not requirement.specifier.contains(base.versions[name], True):
-            yield line
+def is_met(requirement: Requirement, base: UserPython, settled: Container[str] = ()) -> bool:
+    """Whether nothing has to be downloaded for it."""
+    name = canonicalize_name(requirement.name)
+    if name == "torch" or name in settled:
+        return True
+    if requirement.marker and not requirement.marker.evaluate(base.markers):
+        return True
+    return name in base.versions and requirement.specifier.contains(base.versions[name], True)
 
 
 def _install_beside(

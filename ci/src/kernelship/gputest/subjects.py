@@ -1,6 +1,7 @@
 """What is to be tested: a folder's wheels, each with its command and, if that needs it, its source."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,10 +24,10 @@ def chosen_wheels(folder: Path, only: Sequence[str]) -> list[Artifact]:
         raise InputError(f"{folder} can't be written to, so no result could be recorded. Test a copy of it.")
     artifacts = Manifest.read(folder).artifacts
     for text in only:
-        if not any(text in each.file_name for each in artifacts):
+        if not any(_has_in_name(each, text) for each in artifacts):
             holds = listed(each.file_name for each in artifacts)
             raise InputError(f"no file in {folder} has {text!r} in its name. It holds {holds or 'none'}.")
-    chosen = [each for each in artifacts if not only or any(text in each.file_name for text in only)]
+    chosen = [each for each in artifacts if not only or any(_has_in_name(each, text) for text in only)]
     for each in chosen:
         if each.url:
             raise InputError(
@@ -39,8 +40,20 @@ def chosen_wheels(folder: Path, only: Sequence[str]) -> list[Artifact]:
     return chosen
 
 
+def _has_in_name(file: Artifact, text: str) -> bool:
+    """A wheel's name has `_` where that of its project has `-`."""
+    part, name = (re.sub("[-_.]", "-", each).lower() for each in (text, file.file_name))
+    return part in name
+
+
 def subject_of(
-    folder: Path, wheel: Artifact, command: Sequence[str], sources: Sequence[Run], *, source_is_named: bool
+    folder: Path,
+    wheel: Artifact,
+    command: Sequence[str],
+    sources: Sequence[Run],
+    *,
+    source_is_named: bool,
+    is_list: bool,
 ) -> Subject:
     """Unless the user named them, the `sources` may be those of any other projects."""
     if any("****" in word for word in command):
@@ -50,7 +63,6 @@ def subject_of(
     subject = Subject(wheel=wheel, file=(folder / wheel.path).absolute(), command=list(command))
     if not needs_source(command):
         return subject
-    is_list = any(run.config.is_listed for run in sources)
     if source := _source(wheel, sources, any_will_do=source_is_named and not is_list):
         return replace(subject, source=source)
     obstacle = f"the test of {wheel.name} uses {{project}}, and the source that it was built from isn't here"

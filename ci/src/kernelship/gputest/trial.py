@@ -12,7 +12,7 @@ from kernelship.catalog.manifest import Artifact, GpuTest, timestamp
 from kernelship.facts import CudaVersion, TorchVersion, torch_releases
 from kernelship.gputest import load_modules
 from kernelship.gputest.bench import Bench
-from kernelship.gputest.environment import environment_with
+from kernelship.gputest.environment import environment_with, is_met
 from kernelship.gputest.plan import WorkingTorch
 from kernelship.loadtest.loading import Sandbox, packages_in, report_in
 from kernelship.release.siblings import Siblings
@@ -130,6 +130,7 @@ class Tester:
         index = TorchVariant(self.torch.version, self.torch.cuda).index(torch_index) if is_known else None
         environment = VirtualEnvironment(scratch / "environment", index)
         try:
+            siblings = replace(siblings, is_at_hand=lambda needed: is_met(needed, self.python))
             wheels = [subject.file, *siblings.needed_by(subject.file, subject.wheel, self.python.version)]
             environment_with(wheels, subject.wheel.test_requires, self.python, environment, log)
         except KernelshipError as error:

@@ -14,7 +14,8 @@ from kernelship.install.destination import python_of
 from kernelship.loadtest.loading import needs_source
 from kernelship.project.config import OWN_FILE, Config
 from kernelship.project.discovery import BUILD_FILES
-from kernelship.release.project_list import Failures, load_projects
+from kernelship.project.project import Project
+from kernelship.release.project_list import Failures, projects_of
 from kernelship.release.siblings import Siblings
 from kernelship.system import terminal
 from kernelship.system.cache import Cache, default_root
@@ -39,10 +40,15 @@ def test_release(folder: Path, options: TestOptions) -> list[tuple[Bench | None,
     wheels, benches = chosen_wheels(folder, options.only), [] if options.no_gpu else find_benches()
     commands = [wheel.test_command if options.command is None else options.command for wheel in wheels]
     source_is_named = bool(options.project or options.config)
-    is_needed = source_is_named or (any(map(needs_source, commands)) and _is_in_project())
+    wants_source = any(map(needs_source, commands))
+    config, projects = Config(), list[Project]()
     failures: Failures = {}
-    projects = load_projects(options.project or ".", options.config, failures) if is_needed else []
-    config = projects[0].config if projects else Config()
+    if source_is_named or (wants_source and _is_in_project()):
+        top = Project.open(options.project or ".", options.config)
+        # A list's sources are fetched over the network, which a GPU node may not have.
+        projects = projects_of(top, failures) if wants_source or not top.config.projects else []
+        config = top.config if top.config.projects else projects[0].config
+    is_list = bool(config.projects)
     with (
         Cache.open(default_root()) as cache,
         Run.start_all(projects, leave_out=[folder], failures=failures) as sources,
@@ -50,7 +56,7 @@ def test_release(folder: Path, options: TestOptions) -> list[tuple[Bench | None,
         for name, error in failures.items():
             terminal.say(f"The source of {printable(name)} can't be used: {error}", "yellow")
         subjects = [
-            subject_of(folder, wheel, command, sources, source_is_named=source_is_named)
+            subject_of(folder, wheel, command, sources, source_is_named=source_is_named, is_list=is_list)
             for wheel, command in zip(wheels, commands, strict=True)
         ]
         if options.no_gpu:

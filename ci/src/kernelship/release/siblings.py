@@ -1,6 +1,6 @@
 """Gives a wheel's test the other projects of its index that it needs, which PyPI has only as source."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path
@@ -22,6 +22,8 @@ class Siblings:
     """The files of this release. They come before those of the `published` index."""
     published: Path | Address | None
     cache: Cache
+    is_at_hand: Callable[[Requirement], bool] | None = None
+    """What the machine has already isn't looked for in `published`, which may be out of reach."""
 
     def needed_by(self, file: Path, wheel: Artifact, python: str) -> list[Path]:
         """Those that the wheel or its `test-requires` names, and those that they name in turn."""
@@ -35,10 +37,8 @@ class Siblings:
         return list(found.values())[1:]
 
     def _find(self, needed: Requirement, wheel: Artifact, python: str) -> Path | None:
-        newest_first = sorted(published_files(self.published), key=lambda each: each.release, reverse=True)
-        offered: list[tuple[Path | None, Artifact]] = [*self.new, *((None, each) for each in newest_first)]
         for label in _labels_beside(wheel):
-            for file, each in offered:
+            for file, each in self._offered(needed):
                 if (
                     (each.kind, each.label, each.yanked) == ("wheel", label, None)
                     and each.serves(wheel.platform, python)
@@ -47,6 +47,12 @@ class Siblings:
                 ):
                     return file or fetch_published(self.published, each, self.cache)
         return None
+
+    def _offered(self, needed: Requirement) -> Iterator[tuple[Path | None, Artifact]]:
+        yield from self.new
+        if not (self.is_at_hand and self.is_at_hand(needed)):
+            for each in sorted(published_files(self.published), key=lambda each: each.release, reverse=True):
+                yield None, each
 
 
 def _labels_beside(wheel: Artifact) -> Iterable[str]:
