@@ -85,6 +85,18 @@ def test_flags_that_are_outside_one_projects_grid_leave_it_out(cli, listing):
     assert cli("plan", file, "--torch=2.7").status == 2
 
 
+def test_a_project_keeps_its_wheels_if_conda_forge_lacks_its_torch(cli, listing, monkeypatch):
+    builds = [("2.8.0", "cuda129_mkl_py312_h0123abc_300")]
+    monkeypatch.setattr("kernelship.release.planning.pytorch_builds", lambda platform: builds)
+    entries = '{ source = "b", conda = { recipe = "gone" } }, "a", { source = "b", torch = "2.9" }'
+    file = listing(f'torch = "2.8"\npython = "3.12"\nprojects = [{entries}]')
+    plan = cli("plan", file, "--conda", "--json").json()
+    assert [each["project"] for each in plan["wheels"]] == ["a", "b (2)"]
+    assert [each["project"] for each in plan["conda"]] == ["a"]
+    assert "conda-forge has no pytorch 2.9" in plan["left_out"][-1]["reason"]
+    assert [each["name"] for each in plan["failures"]] == ["b"]
+
+
 def test_an_sdist_comes_from_the_package_index_or_its_address_and_is_recorded_without_a_password(
     listing, tmp_path, monkeypatch
 ):

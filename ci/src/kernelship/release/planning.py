@@ -65,7 +65,7 @@ def plan_projects(
             jobs = _jobs(project, selected, asked, conda=with_conda)
         except InputError as error:
             if project.config.is_listed:
-                _pass_over(project, selected, error, failures)
+                _pass_over(project, selected, error, failures, conda=with_conda)
                 continue
             raise (InputError(f"{printable(project.name)}: {error}") if projects[1:] else error) from None
         plans += [replace(each, jobs=jobs) for each in found]
@@ -74,10 +74,14 @@ def plan_projects(
     return plans
 
 
-def _pass_over(project: Project, selected: Selection, error: InputError, failures: Failures) -> None:
+def _pass_over(
+    project: Project, selected: Selection, error: InputError, failures: Failures, *, conda: bool
+) -> None:
     """It is no fault of a listed project if the flags ask for something outside its own grid."""
     try:
         make_plan(project.config, whole_grid(selected))
+        if conda:
+            _packages(project, whole_grid(selected))
     except InputError:
         failures[project.name] = error
     else:
@@ -107,11 +111,21 @@ def started(
         yield [(rest(each, run), run) for each, run in zip(going, runs, strict=True)]
 
 
+def _packages(project: Project, selected: Selection) -> tuple[list[PlannedPackage], list[LeftOut]]:
+    """A listed project keeps its wheels if conda-forge has no pytorch for any cell of its grid."""
+    try:
+        return plan_packages(project, selected, pytorch_builds)
+    except InputError as error:
+        if not project.config.is_listed or project.has_recipe or project.config.conda.cells:
+            raise
+        return [], [LeftOut(what=f"conda for {printable(project.name)}", reason=str(error).rstrip("."))]
+
+
 def _on_each_platform(
     project: Project, selected: Selection, platforms: Sequence[Platform], *, conda: bool
 ) -> list[ProjectPlan]:
     """A platform for which nothing can be built is left out, unless that goes for all."""
-    packages, left_out = plan_packages(project, selected, pytorch_builds) if conda else ([], [])
+    packages, left_out = _packages(project, selected) if conda else ([], [])
     others = (package for package in packages if package.cell.platform not in platforms)
     left_out += [LeftOut(what=each.name, reason=f"it is for {each.cell.platform}") for each in others]
     found, errors = list[ProjectPlan](), []
@@ -136,7 +150,7 @@ def _on_each_platform(
 
 def _jobs(project: Project, selected: Selection, platforms: Sequence[Platform], *, conda: bool) -> list[Job]:
     """For `platforms`, or else for those of the configuration."""
-    packages = plan_packages(project, selected, pytorch_builds)[0] if conda else []
+    packages = _packages(project, selected)[0] if conda else []
     packages = [package for package in packages if not platforms or package.cell.platform in platforms]
     plans, errors = {}, []
     for name in platforms or project.config.platforms or [Platform(selected.platform)]:
