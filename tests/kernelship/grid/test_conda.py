@@ -91,6 +91,19 @@ def test_a_cell_for_another_platform_goes_to_its_own_runner(plan):
     assert planned["matrix"]["include"][-1] == {"part": f"{NEW}-aarch64", "runner": "ubuntu-24.04-arm"}
 
 
+def test_a_cell_that_is_planned_for_one_platform_is_not_also_told_as_left_out(plan):
+    cells = ", ".join(f'{{ cuda = "12.9", platform = "{name}" }}' for name in ("aarch64", "windows"))
+    grid = f'{GRID}\nwithout-binding = ["aarch64", "windows"]'
+    planned = plan("--conda", "--platform=windows", "--cuda=12.9", grid=grid, conda=f"cells = [{cells}]")
+    assert ([row["platform"] for row in planned["conda"]], planned["left_out"]) == (["windows"], [])
+
+
+def test_without_cells_another_platform_gets_its_wheels_and_the_reason(plan):
+    planned = plan("--conda", "--platform=aarch64", "--cuda=12.9", conda="")
+    assert (planned["conda"], [row["label"] for row in planned["wheels"]]) == ([], ["cu129"])
+    assert "they need a recipe and its `cells`" in planned["left_out"][-1]["reason"]
+
+
 def test_flags_that_fit_no_cell_list_the_cells(plan):
     assert f"The cells are: {OLD}, " in plan("--conda", "--cuda=12.8", status=2)
 

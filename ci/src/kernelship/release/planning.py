@@ -111,23 +111,32 @@ def started(
         yield [(rest(each, run), run) for each, run in zip(going, runs, strict=True)]
 
 
-def _packages(project: Project, selected: Selection) -> tuple[list[PlannedPackage], list[LeftOut]]:
-    """A listed project keeps its wheels if conda-forge has no pytorch for any cell of its grid."""
+def _packages(
+    project: Project, selected: Selection, platforms: Sequence[Platform] = ()
+) -> tuple[list[PlannedPackage], list[LeftOut]]:
+    """For `platforms`, or else for all. A listed project keeps its wheels if conda-forge lacks its torch."""
+    config = project.config
+    if platforms and selected.platform not in platforms and not config.conda.cells:
+        reason = f"for another platform than {selected.platform}, they need a recipe and its `cells`"
+        return [], [LeftOut(what="the conda packages", reason=reason)]
     try:
-        return plan_packages(project, selected, pytorch_builds)
+        packages, left_out = plan_packages(project, selected, pytorch_builds)
     except InputError as error:
-        if not project.config.is_listed or project.has_recipe or project.config.conda.cells:
+        if not config.is_listed or project.has_recipe or config.conda.cells:
             raise
         return [], [LeftOut(what=f"conda for {printable(project.name)}", reason=str(error).rstrip("."))]
+    asked = [each for each in packages if not platforms or each.cell.platform in platforms]
+    others = (each for each in packages if all(each.name != kept.name for kept in asked))
+    return asked, left_out + [
+        LeftOut(what=each.name, reason=f"it is for {each.cell.platform}") for each in others
+    ]
 
 
 def _on_each_platform(
     project: Project, selected: Selection, platforms: Sequence[Platform], *, conda: bool
 ) -> list[ProjectPlan]:
     """A platform for which nothing can be built is left out, unless that goes for all."""
-    packages, left_out = _packages(project, selected) if conda else ([], [])
-    others = (package for package in packages if package.cell.platform not in platforms)
-    left_out += [LeftOut(what=each.name, reason=f"it is for {each.cell.platform}") for each in others]
+    packages, left_out = _packages(project, selected, platforms) if conda else ([], [])
     found, errors = list[ProjectPlan](), []
     for platform in platforms:
         here = replace(selected, platform=platform)
@@ -150,8 +159,7 @@ def _on_each_platform(
 
 def _jobs(project: Project, selected: Selection, platforms: Sequence[Platform], *, conda: bool) -> list[Job]:
     """For `platforms`, or else for those of the configuration."""
-    packages = _packages(project, selected)[0] if conda else []
-    packages = [package for package in packages if not platforms or package.cell.platform in platforms]
+    packages = _packages(project, selected, platforms)[0] if conda else []
     plans, errors = {}, []
     for name in platforms or project.config.platforms or [Platform(selected.platform)]:
         try:

@@ -43,9 +43,10 @@ def fetch_sdist(requirement: Requirement, python: str | None, cache: Cache) -> t
     if page.is_error:
         raise KernelshipError(f"{where} answered {page.status_code} when it was asked for {name}.")
     for_python = f" for Python {python.rpartition('.')[0]}" if python else ""
+    step = "Check the version, or give" if requirement.specifier else "Give"
     raise InputError(
         f"{where} has no source code of {requirement}{for_python}. "
-        "Give the address of the project's git repository instead."
+        f"{step} the address of the project's git repository instead."
     )
 
 
@@ -66,6 +67,8 @@ def _download(client: httpx2.Client, url: str, name: str, sha256: str | None, ca
             with remote, (folder / name).open("wb") as file:
                 shutil.copyfileobj(remote, file)
         if sha256 and file_digest(folder / name) != sha256:
-            raise KernelshipError(f"{printable(name)} arrived with another SHA-256 than the index gives.")
+            raise KernelshipError(
+                f"{printable(name)} arrived with another SHA-256 than the one stated for it."
+            )
 
     return cache.entry(Kind.DOWNLOADS, "file", [name, sha256 or url], fill) / name
