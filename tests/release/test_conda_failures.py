@@ -8,6 +8,8 @@ import rig
 
 from kernelship.binaries.reading import members
 
+pytestmark = pytest.mark.long
+
 PYPROJECT = """
 [project]
 name = "probe"
